@@ -1,0 +1,163 @@
+//! Matrix products and factorisations, behind a trait so that a host can supply faster ones.
+
+use nalgebra::{DVectorView, DVectorViewMut};
+
+use crate::{Error, Matrix, Real, Result};
+
+/// The dense operations that the estimators spend their time in. Outputs are row-major and contiguous.
+///
+/// The provided methods are portable: they give the same bits on every target.
+pub trait Algebra<T: Real>: Copy + Sync {
+    /// `out = left · right'`
+    fn dot_rows(self, out: &mut [T], left: Matrix<T>, right: Matrix<T>) {
+        for (out, left) in out.chunks_exact_mut(right.rows()).zip(left.each_row()) {
+            for (out, right) in out.iter_mut().zip(right.each_row()) {
+                *out = dot(left, right);
+            }
+        }
+    }
+
+    /// `out = left · right`
+    fn multiply(self, out: &mut [T], left: Matrix<T>, right: Matrix<T>) {
+        for (out, left) in out.chunks_exact_mut(right.columns()).zip(left.each_row()) {
+            out.fill(T::zero());
+            for (&factor, right) in left.iter().zip(right.each_row()) {
+                add_scaled(out, factor, right);
+            }
+        }
+    }
+
+    /// `out += left' · right`, where the rows of `out` are `stride` apart.
+    fn add_outer(self, out: &mut [T], stride: usize, left: Matrix<T>, right: Matrix<T>) {
+        for (left, right) in left.each_row().zip(right.each_row()) {
+            for (out, &factor) in out.chunks_mut(stride).zip(left) {
+                add_scaled(&mut out[..right.len()], factor, right);
+            }
+        }
+    }
+
+    /// [`Self::add_outer`] for a product known to be symmetric. Only the lower triangle need be written.
+    fn add_symmetric(self, out: &mut [T], left: Matrix<T>, right: Matrix<T>) {
+        for (left, right) in left.each_row().zip(right.each_row()) {
+            for (index, (out, &factor)) in out.chunks_mut(right.len()).zip(left).enumerate() {
+                add_scaled(&mut out[..=index], factor, &right[..=index]);
+            }
+        }
+    }
+
+    /// Replaces the lower triangle of a symmetric matrix with its Cholesky factor.
+    fn cholesky(self, matrix: &mut [T], size: usize) -> Result<()> {
+        for index in 0..size {
+            let (above, rest) = matrix.split_at_mut(index * size);
+            let (left, diagonal) = rest.split_at_mut(index);
+            solve_lower(Matrix::new(above, size), left);
+            let pivot = diagonal[0] - dot(left, left);
+            if pivot.is_nan() || pivot <= T::zero() {
+                return Err(Error::Singular);
+            }
+            diagonal[0] = pivot.sqrt();
+        }
+        Ok(())
+    }
+
+    /// Replaces each row `b` of `rows` with the `x` for which `factor · x = b`.
+    fn solve_lower_rows(self, factor: Matrix<T>, rows: &mut [T]) {
+        for row in rows.chunks_exact_mut(factor.columns()) {
+            solve_lower(factor, row);
+        }
+    }
+}
+
+/// The provided methods of [`Algebra`], as a chip runs them.
+#[derive(Clone, Copy, Debug)]
+pub struct Portable;
+
+impl<T: Real> Algebra<T> for Portable {}
+
+/// The inner product of two slices of one length.
+#[inline]
+pub fn dot<T: Real>(left: &[T], right: &[T]) -> T {
+    DVectorView::from_slice(left, left.len()).dot(&DVectorView::from_slice(right, right.len()))
+}
+
+/// `out += factor · values`
+#[inline]
+pub(crate) fn add_scaled<T: Real>(out: &mut [T], factor: T, values: &[T]) {
+    let length = out.len();
+    DVectorViewMut::from_slice(out, length).axpy(factor, &DVectorView::from_slice(values, values.len()), T::one());
+}
+
+/// Solves `factor · x = values` in place, for a lower triangle.
+pub(crate) fn solve_lower<T: Real>(factor: Matrix<T>, values: &mut [T]) {
+    for index in 0..values.len() {
+        let row = factor.row(index);
+        values[index] = (values[index] - dot(&row[..index], &values[..index])) / row[index];
+    }
+}
+
+/// Solves `factor' · x = values` in place, for a lower triangle.
+pub(crate) fn solve_upper<T: Real>(factor: Matrix<T>, values: &mut [T]) {
+    for index in (0..values.len()).rev() {
+        let row = factor.row(index);
+        values[index] /= row[index];
+        let solved = values[index];
+        add_scaled(&mut values[..index], -solved, &row[..index]);
+    }
+}
+
+/// A symmetric positive semi-definite matrix, factored after scaling to a unit diagonal.
+pub(crate) struct Factored<'a> {
+    lower: Matrix<'a, f64>,
+    scales: &'a [f64],
+}
+
+impl<'a> Factored<'a> {
+    /// Factors the matrix whose lower triangle is `entry`. It has as many rows as `scales` has room for.
+    pub(crate) fn new(
+        algebra: impl Algebra<f64>,
+        entry: impl Fn(usize, usize) -> f64,
+        lower: &'a mut [f64],
+        scales: &'a mut [f64],
+    ) -> Result<Self> {
+        let size = scales.len();
+        let lower = &mut lower[..size * size];
+        for (index, scale) in scales.iter_mut().enumerate() {
+            *scale = 1.0 / Real::sqrt(entry(index, index) + 1e-280);
+        }
+        // Collinear features make these matrices singular; the smallest ridge that factors costs least.
+        for ridge in [1e-13, 1e-10, 1e-7] {
+            for (row, values) in lower.chunks_exact_mut(size.max(1)).enumerate() {
+                for (column, (value, scale)) in values[..row].iter_mut().zip(&*scales).enumerate() {
+                    *value = entry(row, column) * scales[row] * scale;
+                }
+                values[row] = 1.0 + ridge;
+            }
+            if algebra.cholesky(lower, size).is_ok() {
+                return Ok(Self { lower: Matrix::new(lower, size), scales });
+            }
+        }
+        Err(Error::Singular)
+    }
+
+    pub(crate) fn ln_determinant(&self) -> f64 {
+        self.scales.iter().enumerate().map(|(index, scale)| 2.0 * Real::ln(self.lower.row(index)[index] / scale)).sum()
+    }
+
+    /// The first half of a solve: rows with this covariance come out uncorrelated.
+    pub(crate) fn whiten(&self, algebra: impl Algebra<f64>, rows: &mut [f64]) {
+        for row in rows.chunks_exact_mut(self.scales.len()) {
+            self.scale(row);
+        }
+        algebra.solve_lower_rows(self.lower, rows);
+    }
+
+    /// The second half of a solve, for one whitened row.
+    pub(crate) fn finish_solve(&self, row: &mut [f64]) {
+        solve_upper(self.lower, row);
+        self.scale(row);
+    }
+
+    fn scale(&self, row: &mut [f64]) {
+        row.iter_mut().zip(self.scales).for_each(|(value, scale)| *value *= scale);
+    }
+}

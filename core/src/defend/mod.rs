@@ -1,0 +1,5 @@
+//! Defences that change what a model gives away.
+
+mod round;
+
+pub use round::Rounding;

@@ -1,0 +1,79 @@
+use crate::error::require_shape;
+use crate::scratch::rows_that_fit;
+use crate::{Matrix, Real, Result};
+
+/// In [`Block::supports`], a row that is no support vector.
+pub const NO_SUPPORT: u32 = u32::MAX;
+
+/// Some training rows.
+#[derive(Clone, Copy, Debug)]
+pub struct Block<'a, T> {
+    /// What the model's first trained layer sees: features, or for a kernel model their kernel values.
+    pub features: Matrix<'a, T>,
+    /// Each row's class index, or its real targets.
+    pub targets: Matrix<'a, T>,
+    /// Each row's weight; empty for equal weights.
+    pub weights: &'a [T],
+    /// For a kernel model, the support vector that each row is, or [`NO_SUPPORT`]; otherwise empty.
+    pub supports: &'a [u32],
+}
+
+impl<'a, T: Real> Block<'a, T> {
+    /// Rows of equal weight.
+    pub fn new(features: Matrix<'a, T>, targets: Matrix<'a, T>) -> Self {
+        Self { features, targets, weights: &[], supports: &[] }
+    }
+
+    #[inline]
+    pub(crate) fn weight(&self, row: usize) -> T {
+        self.weights.get(row).copied().unwrap_or(T::one())
+    }
+
+    /// The rows in parts that `scratch` has room for.
+    pub(crate) fn parts(self, scratch: &[T], per_row: usize) -> Result<impl Iterator<Item = Self> + use<'a, T>> {
+        let (count, size) = (self.features.rows(), rows_that_fit(scratch, per_row)?);
+        let optional = [self.weights.len(), self.supports.len()];
+        require_shape(self.targets.rows() == count && optional.iter().all(|&length| length == 0 || length == count))?;
+        Ok((0..count).step_by(size).map(move |start| {
+            let range = start..count.min(start.saturating_add(size));
+            Self {
+                features: self.features.take_rows(range.clone()),
+                targets: self.targets.take_rows(range.clone()),
+                weights: self.weights.get(range.clone()).unwrap_or_default(),
+                supports: self.supports.get(range).unwrap_or_default(),
+            }
+        }))
+    }
+}
+
+/// A sum over rows. Its totals start at zero, take rows in any grouping, and [`merge`].
+pub trait Fold<T>: Sync {
+    /// How many totals it keeps.
+    fn totals_len(&self) -> usize;
+    /// The scratch that one row needs. Room for more rows makes products faster.
+    fn scratch_per_row(&self) -> usize;
+    /// Adds rows to the totals.
+    fn add(&self, block: Block<T>, totals: &mut [T], scratch: &mut [T]) -> Result<()>;
+}
+
+/// Adds the totals of other rows under the same [`Fold`].
+pub fn merge<T: Real>(totals: &mut [T], other: &[T]) {
+    totals.iter_mut().zip(other).for_each(|(total, &other)| *total += other);
+}
+
+/// Training rows that can be read any number of times.
+pub trait Rows<T: Real> {
+    /// Shows every row once, in order.
+    fn visit(&self, visitor: &mut dyn FnMut(Block<T>) -> Result<()>) -> Result<()>;
+
+    /// Adds every row to `totals`. A host overrides this to use threads.
+    fn fold(&self, fold: &dyn Fold<T>, totals: &mut [T], scratch: &mut [T]) -> Result<()> {
+        self.visit(&mut |block| fold.add(block, totals, scratch))
+    }
+}
+
+impl<T: Real> Rows<T> for Block<'_, T> {
+    fn visit(&self, visitor: &mut dyn FnMut(Block<T>) -> Result<()>) -> Result<()> {
+        visitor(*self)
+    }
+}

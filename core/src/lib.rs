@@ -1,0 +1,20 @@
+//! The mathematics of weightspill, the same on a host and on a chip.
+//!
+//! Nothing here allocates. The caller lends memory, a `const fn` beside each routine says how much it
+//! needs, and too little is [`Error::BufferTooSmall`].
+#![no_std]
+#![warn(missing_docs)]
+
+pub mod algebra;
+pub mod defend;
+mod error;
+pub mod hyper;
+mod matrix;
+pub mod model;
+mod real;
+mod scratch;
+mod search;
+
+pub use error::{Error, Result};
+pub use matrix::Matrix;
+pub use real::Real;

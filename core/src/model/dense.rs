@@ -1,0 +1,121 @@
+use super::Linear;
+use crate::algebra::Algebra;
+use crate::error::require_shape;
+use crate::scratch::carve;
+use crate::{Matrix, Real, Result};
+
+/// What a hidden layer applies to its scores.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "kebab-case"))]
+pub enum Activation {
+    /// `1 / (1 + exp(-x))`
+    Sigmoid,
+    /// `tanh(x)`
+    Tanh,
+    /// `max(0, x)`
+    Relu,
+}
+
+impl Activation {
+    /// The function's value.
+    #[inline]
+    pub fn apply<T: Real>(self, score: T) -> T {
+        match self {
+            Self::Sigmoid => score.sigmoid(),
+            Self::Tanh => score.tanh(),
+            Self::Relu => score.max(T::zero()),
+        }
+    }
+
+    /// The derivative, from the function's value.
+    #[inline]
+    pub(crate) fn slope<T: Real>(self, output: T) -> T {
+        match self {
+            Self::Sigmoid => output * (T::one() - output),
+            Self::Tanh => T::one() - output * output,
+            Self::Relu => output.sign(),
+        }
+    }
+}
+
+/// A stack of [`Linear`] layers, their parameters end to end, with an activation after all but the last.
+#[derive(Clone, Copy, Debug)]
+pub struct Dense<'a, T> {
+    parameters: &'a [T],
+    widths: &'a [usize],
+    activations: &'a [Activation],
+}
+
+impl<'a, T: Real> Dense<'a, T> {
+    /// `widths` lists the inputs, each hidden layer and the outputs.
+    pub fn new(parameters: &'a [T], widths: &'a [usize], activations: &'a [Activation]) -> Result<Self> {
+        require_shape(widths.len() == activations.len() + 2 && !widths.contains(&0))?;
+        let network = Self { parameters, widths, activations };
+        require_shape(network.start_of(network.depth()) == parameters.len())?;
+        Ok(network)
+    }
+
+    /// The values that one row needs in [`Self::forward`]: one for each unit.
+    pub const fn units(widths: &[usize]) -> usize {
+        let (mut units, mut layer) = (0, 1);
+        while layer < widths.len() {
+            units += widths[layer];
+            layer += 1;
+        }
+        units
+    }
+
+    /// Runs rows through the network. `units` gets each layer's outputs in turn; the last are returned.
+    pub fn forward<'u>(&self, algebra: impl Algebra<T>, rows: Matrix<T>, units: &'u mut [T]) -> Result<&'u mut [T]> {
+        let ([mut rest], _) = carve(units, [rows.rows() * Self::units(self.widths)])?;
+        let mut input = rows;
+        for (index, activation) in self.activations.iter().enumerate() {
+            let (output, later) = rest.split_at_mut(rows.rows() * self.widths[index + 1]);
+            self.layer(index)?.scores(algebra, input, output)?;
+            output.iter_mut().for_each(|value| *value = activation.apply(*value));
+            (input, rest) = (Matrix::new(output, self.widths[index + 1]), later);
+        }
+        self.layer(self.depth() - 1)?.scores(algebra, input, rest)?;
+        Ok(rest)
+    }
+
+    /// Adds to `gradient` by back-propagation. `units` is as [`Self::forward`] left it, but with the scores
+    /// replaced by the loss's derivatives in them; `spare` is as long.
+    pub(crate) fn add_gradient(
+        &self,
+        algebra: impl Algebra<T>,
+        rows: Matrix<T>,
+        mut units: &mut [T],
+        spare: &mut [T],
+        gradient: &mut [T],
+    ) -> Result<()> {
+        let count = rows.rows();
+        for index in (1..self.depth()).rev() {
+            let (earlier, slopes) = units.split_at_mut(units.len() - count * self.widths[index + 1]);
+            let hidden_start = earlier.len() - count * self.widths[index];
+            let (layer, hidden) = (self.layer(index)?, &mut earlier[hidden_start..]);
+            let part = &mut gradient[self.start_of(index)..self.start_of(index + 1)];
+            layer.add_gradient(algebra, Matrix::new(hidden, layer.inputs()), slopes, part);
+            let pulled = &mut spare[..hidden.len()];
+            algebra.multiply(pulled, Matrix::new(slopes, layer.outputs()), layer.weights());
+            for (unit, &pull) in hidden.iter_mut().zip(&*pulled) {
+                *unit = pull * self.activations[index - 1].slope(*unit);
+            }
+            units = earlier;
+        }
+        self.layer(0)?.add_gradient(algebra, rows, units, &mut gradient[..self.start_of(1)]);
+        Ok(())
+    }
+
+    fn depth(&self) -> usize {
+        self.widths.len() - 1
+    }
+
+    fn start_of(&self, layer: usize) -> usize {
+        self.widths.windows(2).take(layer).map(|pair| (pair[0] + 1) * pair[1]).sum()
+    }
+
+    fn layer(&self, index: usize) -> Result<Linear<'a, T>> {
+        Linear::new(&self.parameters[self.start_of(index)..self.start_of(index + 1)], self.widths[index])
+    }
+}

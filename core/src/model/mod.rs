@@ -1,0 +1,9 @@
+//! Linear, kernel and dense models over borrowed slices.
+
+mod dense;
+mod kernel;
+mod linear;
+
+pub use dense::{Activation, Dense};
+pub use kernel::Kernel;
+pub use linear::Linear;
