@@ -1,0 +1,137 @@
+//! Which column of a table plays which part.
+
+use std::collections::HashMap;
+
+use super::problem::listed;
+use super::{BindError, Binding, Problem, find_name};
+use crate::{Model, Table, Task};
+
+const LABEL_NAMES: [&str; 3] = ["target", "label", "class"];
+
+/// Columns of one table.
+pub(super) struct Plan {
+    pub inputs: Vec<usize>,
+    pub labels: Vec<usize>,
+    pub weight: Option<usize>,
+}
+
+pub(super) fn plan_all(model: &Model, tables: &[Table], binding: &Binding, labelled: bool) -> Result<Vec<Plan>, BindError> {
+    let mut plans: Vec<Plan> = Vec::new();
+    for table in tables {
+        let mut plan = plan(model, table, binding, labelled).map_err(|problem| problem.in_table(table))?;
+        if let Some(first) = plans.first() {
+            align(&mut plan, table, first, &tables[0]).map_err(|problem| problem.in_table(table))?;
+        }
+        plans.push(plan);
+    }
+    Ok(plans)
+}
+
+/// Exporters replace the punctuation in a column's name, and users change its case.
+fn normalise(name: &str) -> String {
+    let plain: String = name.trim().chars().map(|c| if c.is_alphanumeric() { c } else { '_' }).collect();
+    plain.trim_start_matches('_').to_lowercase()
+}
+
+fn plan(model: &Model, table: &Table, binding: &Binding, labelled: bool) -> Result<Plan, Problem> {
+    if table.rows() == 0 {
+        return Err(Problem::NoRows);
+    }
+    let names = table.names.as_deref().unwrap_or_default();
+    let mut free = vec![true; table.width];
+    let mut claim = |flag, name: &String| {
+        let column = named_column(table, flag, name)?;
+        if std::mem::replace(&mut free[column], false) { Ok(column) } else { Err(Problem::UsedTwice(table.title(column))) }
+    };
+    let mut labels = binding.labels.iter().map(|name| claim("--label", name)).collect::<Result<Vec<_>, _>>()?;
+    let weight = binding.weight.as_ref().map(|name| claim("--weight", name)).transpose()?;
+    binding.ignored.iter().try_for_each(|name| claim("--ignore", name).map(drop))?;
+    if let Some(features) = table.feature_count {
+        free[features..].fill(false);
+        if labels.is_empty() {
+            labels.extend(features..features + table.label_count);
+        }
+        if labels.is_empty() && labelled {
+            return Err(Problem::MissingLabelArray);
+        }
+    } else {
+        // pandas writes its index with no name, and calls it "Unnamed: 0" on reading it back.
+        let index_columns = names.iter().take_while(|name| name.is_empty() || name.starts_with("Unnamed: 0"));
+        free[..index_columns.count()].fill(false);
+    }
+
+    let by_name = table.feature_count.is_none() && !names.is_empty() && model.inputs.iter().all(|input| input.name.is_some());
+    let named_inputs = by_name.then(|| inputs_by_name(model, table, &mut free)).transpose()?;
+    let mut rest: Vec<usize> = (0..table.width).filter(|&column| free[column]).collect();
+    if labels.is_empty() && table.feature_count.is_none() {
+        let needed = if by_name { 0 } else { model.inputs.len() };
+        labels = default_labels(model, names, &mut rest, needed, labelled)?;
+    }
+    let inputs = named_inputs.unwrap_or(rest);
+    if inputs.len() != model.inputs.len() {
+        let besides = labels.first().map_or(String::new(), |&label| format!(" besides the label, {}", table.title(label)));
+        return Err(Problem::ColumnCount { expected: model.inputs.len(), found: inputs.len(), besides });
+    }
+    Ok(Plan { inputs, labels, weight })
+}
+
+fn named_column(table: &Table, flag: &'static str, name: &str) -> Result<usize, Problem> {
+    let by_position = name.parse::<usize>().ok().filter(|position| (1..=table.width).contains(position));
+    let by_name = find_name(table.names.as_deref().unwrap_or_default(), name, normalise)?;
+    by_name.or(by_position.map(|position| position - 1)).ok_or_else(|| {
+        let named: Vec<_> = table.names.iter().flatten().filter(|name| !name.is_empty()).collect();
+        let available = if named.is_empty() { format!("numbered 1 to {}", table.width) } else { listed(&named) };
+        Problem::NoSuchColumn { flag, name: name.to_owned(), available }
+    })
+}
+
+fn inputs_by_name(model: &Model, table: &Table, free: &mut [bool]) -> Result<Vec<usize>, Problem> {
+    let names = table.names.as_deref().unwrap_or_default();
+    let find = |name: &String| {
+        let missing = || Problem::MissingInput { name: name.clone(), available: listed(names) };
+        let column = find_name(names, name, normalise)?.ok_or_else(missing)?;
+        if std::mem::replace(&mut free[column], false) { Ok(column) } else { Err(Problem::UsedTwice(table.title(column))) }
+    };
+    model.inputs.iter().flat_map(|input| &input.name).map(find).collect()
+}
+
+/// Takes from `rest` a column with a usual label name, or else the last ones. `needed` of them are inputs.
+fn default_labels(
+    model: &Model,
+    names: &[String],
+    rest: &mut Vec<usize>,
+    needed: usize,
+    labelled: bool,
+) -> Result<Vec<usize>, Problem> {
+    let outputs = model.body.last_layer().outputs();
+    let count = match model.task {
+        Task::Regression => outputs,
+        Task::Unknown if rest.len() == needed + outputs => outputs,
+        Task::Unknown | Task::Classes(_) => 1,
+    };
+    let is_named = |column: usize, usual: &str| names.get(column).is_some_and(|name| name.trim().eq_ignore_ascii_case(usual));
+    let named = LABEL_NAMES.iter().find_map(|usual| rest.iter().position(|&column| is_named(column, usual)));
+    match named {
+        Some(place) if count == 1 => Ok(vec![rest.remove(place)]),
+        _ if rest.len() == needed && labelled => Err(Problem::MissingLabel(model.inputs.len())),
+        _ if rest.len() <= needed && !labelled => Ok(Vec::new()),
+        _ => Ok(rest.split_off(rest.len().saturating_sub(count))),
+    }
+}
+
+/// Puts a later file's inputs in the first file's order, where both have headers.
+fn align(plan: &mut Plan, table: &Table, first: &Plan, first_table: &Table) -> Result<(), Problem> {
+    let (Some(names), Some(first_names)) = (&table.names, &first_table.names) else { return Ok(()) };
+    let pairs = || plan.inputs.iter().zip(&first.inputs);
+    let Some((&own, &theirs)) = pairs().find(|&(&own, &theirs)| normalise(&names[own]) != normalise(&first_names[theirs])) else {
+        return Ok(());
+    };
+    let mut places: HashMap<_, _> = plan.inputs.iter().map(|&column| (normalise(&names[column]), column)).collect();
+    let reordered: Option<Vec<_>> = first.inputs.iter().map(|&column| places.remove(&normalise(&first_names[column]))).collect();
+    plan.inputs = reordered.ok_or_else(|| Problem::DifferentColumns {
+        found: table.title(own),
+        expected: first_table.title(theirs),
+        first_file: first_table.source.clone(),
+    })?;
+    Ok(())
+}

@@ -1,0 +1,99 @@
+/// Rows are always worked on in blocks of this many, so that sums do not depend on the file or the threads.
+pub const BLOCK_ROWS: usize = 256;
+
+/// Rows bound to a model. Each holds the model's inputs in order, then its targets, then its weight if it has one.
+#[derive(Debug)]
+pub struct Dataset {
+    /// Each input's column, as messages name it.
+    pub input_titles: Vec<String>,
+    pub labels: Labels,
+    /// The label columns' names.
+    pub label_names: Vec<String>,
+    pub(crate) weighted: bool,
+    segments: Vec<Vec<f64>>,
+    /// The first row of each segment, and then the number of rows.
+    starts: Vec<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Labels {
+    None,
+    /// This many real targets.
+    Real(usize),
+    /// One class index, standing for these labels as the data spells them.
+    Classes(Vec<String>),
+}
+
+impl Labels {
+    pub fn width(&self) -> usize {
+        match self {
+            Self::None => 0,
+            Self::Real(count) => *count,
+            Self::Classes(_) => 1,
+        }
+    }
+}
+
+impl Dataset {
+    pub(crate) fn new(input_titles: Vec<String>, labels: Labels, label_names: Vec<String>, weighted: bool) -> Self {
+        Self { input_titles, labels, label_names, weighted, segments: Vec::new(), starts: vec![0] }
+    }
+
+    pub(crate) fn append(&mut self, values: Vec<f64>) {
+        if !values.is_empty() {
+            self.starts.push(self.rows() + values.len() / self.stride());
+            self.segments.push(values);
+        }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.starts[self.starts.len() - 1]
+    }
+
+    pub fn is_weighted(&self) -> bool {
+        self.weighted
+    }
+
+    pub fn block_count(&self) -> usize {
+        self.rows().div_ceil(BLOCK_ROWS)
+    }
+
+    pub fn block_len(&self, block: usize) -> usize {
+        BLOCK_ROWS.min(self.rows() - block * BLOCK_ROWS)
+    }
+
+    /// The rows of one block.
+    pub fn block(&self, block: usize) -> impl Iterator<Item = &[f64]> {
+        self.rows_from(block * BLOCK_ROWS).take(BLOCK_ROWS)
+    }
+
+    pub fn rows_from(&self, first: usize) -> impl Iterator<Item = &[f64]> {
+        let (segment, stride) = (self.starts.partition_point(|&start| start <= first) - 1, self.stride());
+        let mut skipped = (first - self.starts[segment]) * stride;
+        self.segments[segment..].iter().flat_map(move |values| values[std::mem::take(&mut skipped)..].chunks_exact(stride))
+    }
+
+    #[inline]
+    pub fn targets<'a>(&self, row: &'a [f64]) -> &'a [f64] {
+        &row[self.input_titles.len()..][..self.labels.width()]
+    }
+
+    #[inline]
+    pub fn weight(&self, row: &[f64]) -> f64 {
+        if self.weighted { row[row.len() - 1] } else { 1.0 }
+    }
+
+    /// The total weight of each class's rows; for regression, one total.
+    pub fn class_totals(&self) -> Vec<f64> {
+        let Labels::Classes(names) = &self.labels else {
+            return vec![if self.weighted { self.rows_from(0).map(|row| self.weight(row)).sum() } else { self.rows() as f64 }];
+        };
+        let mut totals = vec![0.0; names.len()];
+        self.rows_from(0).for_each(|row| totals[self.targets(row)[0] as usize] += self.weight(row));
+        totals
+    }
+
+    fn stride(&self) -> usize {
+        self.input_titles.len() + self.labels.width() + usize::from(self.weighted)
+    }
+}

@@ -1,0 +1,162 @@
+//! Arithmetic on one row: the preprocessing before a model's trained layers, and the formatting after them.
+
+use weightspill_core::Real;
+use weightspill_core::model::Activation;
+
+/// The index of a [`Node`], which always precedes the nodes that use it.
+pub type NodeId = usize;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unary {
+    Abs,
+    Exp,
+    Sqrt,
+    Truncate,
+    Activation(Activation),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Binary {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Max,
+    /// One where true, else zero; likewise `Equal`.
+    Less,
+    Equal,
+    /// The first operand, or the second where that is missing.
+    OrElse,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Node {
+    /// An element of the row given to [`Formulas::evaluate`].
+    Given(usize),
+    Constant(f64),
+    /// `(of - offset) · scale`
+    Affine { of: NodeId, offset: f64, scale: f64 },
+    Unary(Unary, NodeId),
+    Binary(Binary, NodeId, NodeId),
+    /// A constant plus a weighted sum.
+    Sum(f64, Vec<(NodeId, f64)>),
+}
+
+impl Node {
+    /// Its operands, for renumbering.
+    pub fn operands_mut(&mut self) -> Vec<&mut NodeId> {
+        match self {
+            Self::Given(_) | Self::Constant(_) => Vec::new(),
+            Self::Affine { of, .. } | Self::Unary(_, of) => vec![of],
+            Self::Binary(_, left, right) => vec![left, right],
+            Self::Sum(_, terms) => terms.iter_mut().map(|(node, _)| node).collect(),
+        }
+    }
+}
+
+impl Unary {
+    pub fn apply(self, value: f64) -> f64 {
+        match self {
+            Self::Abs => value.abs(),
+            Self::Exp => Real::exp(value),
+            Self::Sqrt => value.sqrt(),
+            Self::Truncate => value.trunc(),
+            Self::Activation(activation) => activation.apply(value),
+        }
+    }
+}
+
+impl Binary {
+    pub fn apply(self, left: f64, right: f64) -> f64 {
+        match self {
+            Self::Add => left + right,
+            Self::Subtract => left - right,
+            Self::Multiply => left * right,
+            Self::Divide => left / right,
+            Self::Max => left.max(right),
+            Self::Less => f64::from(left < right),
+            Self::Equal => f64::from(left == right),
+            Self::OrElse if left.is_nan() => right,
+            Self::OrElse => left,
+        }
+    }
+}
+
+/// A result that is a column, centred and scaled.
+#[derive(Clone, Copy, Debug)]
+pub struct Scaled {
+    pub result: usize,
+    pub column: usize,
+    pub offset: f64,
+    pub scale: f64,
+}
+
+/// Several results computed from one row.
+#[derive(Clone, Debug)]
+pub struct Formulas {
+    nodes: Vec<Node>,
+    results: Vec<NodeId>,
+    /// Offsets and scales, where result `i` is just column `i` rescaled. That common case runs vectorised.
+    columnwise: Option<(Vec<f64>, Vec<f64>)>,
+}
+
+impl Formulas {
+    pub fn new(nodes: Vec<Node>, results: Vec<NodeId>) -> Self {
+        let rescaled = |(index, &result): (usize, &NodeId)| match nodes[result] {
+            Node::Given(column) if column == index => Some((0.0, 1.0)),
+            Node::Affine { of, offset, scale } if nodes[of] == Node::Given(index) => Some((offset, scale)),
+            _ => None,
+        };
+        let columnwise = results.iter().enumerate().map(rescaled).collect();
+        Self { nodes, results, columnwise }
+    }
+
+    /// Each of `width` columns, unchanged.
+    pub fn identity(width: usize) -> Self {
+        Self::new((0..width).map(Node::Given).collect(), (0..width).collect())
+    }
+
+    pub fn width(&self) -> usize {
+        self.results.len()
+    }
+
+    /// Appends the results for each row to `out`.
+    pub fn evaluate<'a>(&self, rows: impl Iterator<Item = &'a [f64]>, out: &mut Vec<f64>) {
+        if let Some((offsets, scales)) = &self.columnwise {
+            for row in rows {
+                out.extend(row.iter().zip(offsets).zip(scales).map(|((value, offset), scale)| (value - offset) * scale));
+            }
+            return;
+        }
+        let mut values = vec![0.0; self.nodes.len()];
+        for row in rows {
+            for (index, node) in self.nodes.iter().enumerate() {
+                values[index] = match *node {
+                    Node::Given(column) => row[column],
+                    Node::Constant(value) => value,
+                    Node::Affine { of, offset, scale } => (values[of] - offset) * scale,
+                    Node::Unary(operator, of) => operator.apply(values[of]),
+                    Node::Binary(operator, left, right) => operator.apply(values[left], values[right]),
+                    Node::Sum(start, ref terms) => terms.iter().fold(start, |sum, &(of, weight)| sum + values[of] * weight),
+                };
+            }
+            out.extend(self.results.iter().map(|&result| values[result]));
+        }
+    }
+
+    /// The results that a scaler made from a column, perhaps after filling its gaps.
+    pub fn scaled(&self) -> Vec<Scaled> {
+        let column = |node: NodeId| match self.nodes[node] {
+            Node::Binary(Binary::OrElse, of, _) => &self.nodes[of],
+            ref other => other,
+        };
+        let scaled = |(result, &node): (usize, &NodeId)| match self.nodes[node] {
+            Node::Affine { of, offset, scale } => match *column(of) {
+                Node::Given(column) => Some(Scaled { result, column, offset, scale }),
+                _ => None,
+            },
+            _ => None,
+        };
+        self.results.iter().enumerate().filter_map(scaled).collect()
+    }
+}

@@ -1,0 +1,66 @@
+use weightspill_core::Matrix;
+use weightspill_core::model::Linear;
+
+use crate::Storage;
+
+/// Trained parameters: for each output, its weights and then its intercept.
+#[derive(Clone, Debug)]
+pub struct Layer {
+    inputs: usize,
+    parameters: Vec<f64>,
+    storage: Storage,
+}
+
+impl Layer {
+    /// From one row of weights for each intercept, if the sizes agree and none is zero.
+    pub fn new(weights: &[f64], intercepts: &[f64]) -> Option<Self> {
+        let inputs = weights.len().checked_div(intercepts.len()).filter(|&inputs| inputs > 0)?;
+        if inputs * intercepts.len() != weights.len() {
+            return None;
+        }
+        let rows = weights.chunks_exact(inputs).zip(intercepts);
+        let parameters = rows.flat_map(|(weights, intercept)| weights.iter().chain([intercept])).copied().collect();
+        Some(Self { inputs, parameters, storage: Storage::detect(Matrix::new(weights, inputs), intercepts) })
+    }
+
+    pub fn inputs(&self) -> usize {
+        self.inputs
+    }
+
+    pub fn outputs(&self) -> usize {
+        self.parameters.len() / (self.inputs + 1)
+    }
+
+    pub fn parameters(&self) -> &[f64] {
+        &self.parameters
+    }
+
+    pub fn storage(&self) -> &Storage {
+        &self.storage
+    }
+
+    pub fn linear(&self) -> Linear<'_, f64> {
+        Linear::new(&self.parameters, self.inputs).expect("`new` checked the sizes")
+    }
+
+    pub fn intercepts(&self) -> impl Iterator<Item = f64> + Clone {
+        self.parameters.iter().skip(self.inputs).step_by(self.inputs + 1).copied()
+    }
+
+    /// The spacing of the grid at each parameter. With `exact_extremes`, see [`Storage::keeps_extremes`].
+    pub fn steps(&self, exact_extremes: bool) -> Vec<f64> {
+        self.storage.steps(Matrix::new(&self.parameters, self.inputs + 1), exact_extremes)
+    }
+
+    /// A layer whose input `j` is the sum of this one's `i` with `destination(i) == Some(j)`.
+    pub fn regrouped(&self, inputs: usize, destination: impl Fn(usize) -> Option<usize>) -> Self {
+        let mut parameters = vec![0.0; self.outputs() * (inputs + 1)];
+        for (new, old) in parameters.chunks_exact_mut(inputs + 1).zip(self.parameters.chunks_exact(self.inputs + 1)) {
+            for (index, weight) in old[..self.inputs].iter().enumerate() {
+                destination(index).into_iter().for_each(|place| new[place] += weight);
+            }
+            new[inputs] = old[self.inputs];
+        }
+        Self { inputs, parameters, storage: self.storage.clone() }
+    }
+}

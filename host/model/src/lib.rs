@@ -1,0 +1,16 @@
+//! Models and data sets as weightspill holds them, whatever file they came from. No parsers.
+
+mod bind;
+mod dataset;
+pub mod formulas;
+mod layer;
+mod model;
+mod storage;
+mod table;
+
+pub use bind::{BindError, Binding, Problem as BindProblem, bind_inputs, bind_labelled};
+pub use dataset::{BLOCK_ROWS, Dataset, Labels};
+pub use layer::Layer;
+pub use model::{Body, Input, InputKind, KernelMachine, Link, Model, Network, Task};
+pub use storage::Storage;
+pub use table::{Cell, Segment, Table};

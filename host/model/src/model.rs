@@ -1,0 +1,217 @@
+use rayon::prelude::*;
+use weightspill_core::algebra::Algebra;
+use weightspill_core::model::{Activation, Dense, Kernel};
+use weightspill_core::{Matrix, Result};
+
+use crate::formulas::Formulas;
+use crate::{Dataset, Layer};
+
+/// A trained model: **inputs → `features` → `body` → scores → `outputs`**.
+#[derive(Clone, Debug)]
+pub struct Model {
+    pub inputs: Vec<Input>,
+    pub features: Formulas,
+    pub body: Body,
+    /// What the model's own runtime returns, from the body's scores.
+    pub outputs: Formulas,
+    pub link: Link,
+    pub task: Task,
+    /// The constant feature whose weight is the intercept, where the file has one.
+    pub intercept_feature: Option<f64>,
+    /// How `outputs` differ from the runtime's, if they do.
+    pub output_note: Option<&'static str>,
+}
+
+/// One column that the model takes.
+#[derive(Clone, Debug, Default)]
+pub struct Input {
+    /// Present where the file names each column; they are then bound by name.
+    pub name: Option<String>,
+    pub kind: InputKind,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum InputKind {
+    #[default]
+    Number,
+    /// A number that the model fills in where it is missing.
+    OptionalNumber,
+    /// Text, which the formulas see as its place in `categories`, or as -1 if `open` lets others in.
+    Text { categories: Vec<String>, open: bool },
+}
+
+/// What turns scores into the model's answer. It is part of the function, so any attacker sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Link {
+    None,
+    Sigmoid,
+    Softmax,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Task {
+    Regression,
+    /// With two classes and one score, a positive score means the second.
+    Classes(Vec<String>),
+    /// Bare weights: the labels settle it.
+    Unknown,
+}
+
+#[derive(Clone, Debug)]
+pub enum Body {
+    Linear(Layer),
+    Kernel(KernelMachine),
+    Network(Network),
+}
+
+#[derive(Clone, Debug)]
+pub struct KernelMachine {
+    pub kernel: Kernel,
+    /// False where the file leaves `gamma` out, and the kernel holds a placeholder.
+    pub gamma_known: bool,
+    /// The support vectors, one after another.
+    pub supports: Vec<f64>,
+    /// The dual coefficients, with one input for each support vector.
+    pub layer: Layer,
+    /// Whether there is a score for each pair of classes, in the order (0, 1), (0, 2), …, positive for the first.
+    pub pairwise: bool,
+    /// Whether the file leaves out trailing features that are zero in every support vector.
+    pub sparse: bool,
+}
+
+/// Two or more layers, with an activation between each two.
+#[derive(Clone, Debug)]
+pub struct Network {
+    pub layers: Vec<Layer>,
+    pub activations: Vec<Activation>,
+    /// Every layer's parameters, end to end.
+    pub parameters: Vec<f64>,
+    /// The inputs, each hidden layer's units and the outputs.
+    pub widths: Vec<usize>,
+}
+
+impl Network {
+    pub fn new(layers: Vec<Layer>, activations: Vec<Activation>) -> Self {
+        let parameters = layers.iter().flat_map(Layer::parameters).copied().collect();
+        let widths = layers.iter().take(1).map(Layer::inputs).chain(layers.iter().map(Layer::outputs)).collect();
+        Self { layers, activations, parameters, widths }
+    }
+}
+
+impl KernelMachine {
+    pub fn supports(&self) -> Matrix<'_, f64> {
+        Matrix::new(&self.supports, self.supports.len() / self.layer.inputs())
+    }
+
+    /// For each score, the classes that a positive and a negative one stand for; the latter if it is just one.
+    pub fn sides(&self) -> Vec<(usize, Option<usize>)> {
+        let outputs = self.layer.outputs();
+        if self.pairwise {
+            let classes = (2 * outputs).isqrt() + 1;
+            return (0..classes).flat_map(|first| (first + 1..classes).map(move |second| (first, Some(second)))).collect();
+        }
+        if outputs == 1 { vec![(1, Some(0))] } else { (0..outputs).map(|class| (class, None)).collect() }
+    }
+}
+
+impl Body {
+    pub fn layers(&self) -> &[Layer] {
+        match self {
+            Self::Linear(layer) | Self::Kernel(KernelMachine { layer, .. }) => std::slice::from_ref(layer),
+            Self::Network(network) => &network.layers,
+        }
+    }
+
+    /// The layer that gives the scores.
+    pub fn last_layer(&self) -> &Layer {
+        self.layers().last().expect("a body has a layer")
+    }
+
+    /// What the last layer sees for rows of features.
+    pub fn last_inputs(&self, algebra: impl Algebra<f64>, features: Vec<f64>, width: usize) -> Result<Vec<f64>> {
+        let rows = Matrix::new(&features, width);
+        let length = rows.rows() * self.last_layer().inputs();
+        match self {
+            Self::Linear(_) => Ok(features),
+            Self::Kernel(machine) => {
+                let mut values = vec![0.0; length];
+                machine.kernel.values(algebra, rows, machine.supports(), &mut values)?;
+                Ok(values)
+            }
+            Self::Network(Network { parameters, widths, activations, .. }) => {
+                let mut units = vec![0.0; rows.rows() * Dense::<f64>::units(widths)];
+                let scores = Dense::new(parameters, widths, activations)?.forward(algebra, rows, &mut units)?.len();
+                Ok(units[units.len() - scores - length..][..length].to_vec())
+            }
+        }
+    }
+
+    /// The scores for rows of `width` features.
+    pub fn scores(&self, algebra: impl Algebra<f64>, features: Vec<f64>, width: usize) -> Result<Vec<f64>> {
+        let (layer, inputs) = (self.last_layer(), self.last_inputs(algebra, features, width)?);
+        let inputs = Matrix::new(&inputs, layer.inputs());
+        let mut scores = vec![0.0; inputs.rows() * layer.outputs()];
+        layer.linear().scores(algebra, inputs, &mut scores)?;
+        Ok(scores)
+    }
+}
+
+impl Model {
+    /// A model that takes plain numbers and returns its scores as they are.
+    pub fn bare(body: Body, task: Task) -> Self {
+        let width = match &body {
+            Body::Kernel(machine) => machine.supports().columns(),
+            other => other.layers()[0].inputs(),
+        };
+        Self {
+            inputs: vec![Input::default(); width],
+            features: Formulas::identity(width),
+            outputs: Formulas::identity(body.last_layer().outputs()),
+            body,
+            link: Link::None,
+            task,
+            intercept_feature: None,
+            output_note: None,
+        }
+    }
+
+    /// How many classes it tells apart, if it is a classifier.
+    pub fn class_count(&self) -> usize {
+        match &self.body {
+            Body::Kernel(machine) if machine.pairwise => (2 * machine.layer.outputs()).isqrt() + 1,
+            body => body.last_layer().outputs().max(2),
+        }
+    }
+
+    /// Lets a model from a sparse file take `width` features, if that is more than the file showed.
+    pub fn widen(&mut self, width: usize) {
+        if let Body::Kernel(machine) = &mut self.body
+            && machine.sparse
+            && width > self.inputs.len()
+        {
+            let padded = |support: &[f64]| support.iter().copied().chain(std::iter::repeat(0.0)).take(width).collect::<Vec<_>>();
+            machine.supports = machine.supports().each_row().flat_map(padded).collect();
+            (self.inputs, self.features) = (vec![Input::default(); width], Formulas::identity(width));
+        }
+    }
+
+    /// The features of a block of rows.
+    pub fn features_of(&self, data: &Dataset, block: usize) -> Vec<f64> {
+        let mut features = Vec::with_capacity(data.block_len(block) * self.features.width());
+        self.features.evaluate(data.block(block), &mut features);
+        features
+    }
+
+    /// The body's scores for every row.
+    pub fn scores(&self, algebra: impl Algebra<f64>, data: &Dataset) -> Result<Vec<f64>> {
+        let block = |block| self.body.scores(algebra, self.features_of(data, block), self.features.width());
+        Ok((0..data.block_count()).into_par_iter().map(block).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    /// What the model's runtime returns for every row.
+    pub fn predict(&self, algebra: impl Algebra<f64>, data: &Dataset) -> Result<Vec<f64>> {
+        let mut outputs = Vec::new();
+        self.outputs.evaluate(self.scores(algebra, data)?.chunks_exact(self.body.last_layer().outputs()), &mut outputs);
+        Ok(outputs)
+    }
+}
