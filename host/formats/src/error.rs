@@ -1,0 +1,52 @@
+use std::path::{Path, PathBuf};
+
+use crate::limits::Limit;
+
+/// Why a file could not be read or written.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {problem}", path.display())]
+pub struct FileError {
+    pub path: PathBuf,
+    pub problem: Problem,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Problem {
+    #[error("{0}; check the path, and that the file is whole")]
+    Io(#[from] std::io::Error),
+    #[error("cannot write it: {0}; check that the folder exists and has room")]
+    Write(std::io::Error),
+    #[error("it is one of the inputs, which are never overwritten; choose another name")]
+    WouldOverwrite,
+    /// The file is of a known format, and breaks its rules.
+    #[error("{0}; the file is cut short or damaged, so export or copy it again")]
+    Damaged(String),
+    /// The file is whole, and something in it must change: what, and how.
+    #[error("{what}; {cure}")]
+    Invalid { what: String, cure: &'static str },
+    /// The file is a whole model of a kind that cannot be run.
+    #[error("{0}")]
+    Unsupported(String),
+    #[error("it is past the limit of {} {}; use a smaller one", .0.most, .0.unit)]
+    TooLarge(Limit),
+}
+
+impl Problem {
+    pub(crate) fn invalid(what: impl Into<String>, cure: &'static str) -> Self {
+        Self::Invalid { what: what.into(), cure }
+    }
+
+    pub(crate) fn in_file(self, path: &Path) -> FileError {
+        FileError { path: path.to_owned(), problem: self }
+    }
+}
+
+pub(crate) type Result<T> = std::result::Result<T, Problem>;
+
+pub(crate) fn damaged<T>(what: impl Into<String>) -> Result<T> {
+    Err(Problem::Damaged(what.into()))
+}
+
+pub(crate) fn unsupported<T>(what: impl Into<String>) -> Result<T> {
+    Err(Problem::Unsupported(what.into()))
+}

@@ -1,0 +1,59 @@
+//! LIBSVM's model files.
+
+use weightspill_model::{Body, KernelMachine, Model, Task};
+
+use crate::array::transposed;
+use crate::error::{Result, damaged, unsupported};
+use crate::layers;
+use crate::limits::{MODEL_VALUES, TABLE_COLUMNS};
+use crate::model_text::{ModelText, number};
+
+pub(crate) const MAGIC: &str = "svm_type";
+
+pub(crate) fn read(text: &str) -> Result<Model> {
+    let file = ModelText::parse(text, "SV")?;
+    let classifies = match file.word("svm_type")? {
+        "c_svc" | "nu_svc" => true,
+        "epsilon_svr" | "nu_svr" => false,
+        other => return unsupported(format!("the SVM type {other:?} is not supported; classifiers and regressors are")),
+    };
+    let [gamma, coef0, degree] = ["gamma", "coef0", "degree"].map(|key| file.number_or(key, 0.0));
+    let kernel = layers::kernel(file.word("kernel_type")?, gamma?, coef0?, degree?)?;
+    let (classes, count) = (file.count("nr_class")?, file.count("total_sv")?);
+    if classes < 2 || count == 0 {
+        return unsupported(format!("it has {classes} class(es) and {count} support vector(s), so there is nothing to audit"));
+    }
+    file.require_lines(count, "support vectors")?;
+    let intercepts: Vec<f64> = file.numbers("rho", classes * (classes - 1) / 2)?.iter().map(|rho| -rho).collect();
+    let (packed, supports) = read_vectors(&file, classes - 1)?;
+    let (coefficients, task) = if classifies {
+        let rows = layers::pairwise_coefficients(&packed, &file.numbers("nr_sv", classes)?)?;
+        (rows, Task::Classes(file.classes(classes, classes == 2)?))
+    } else {
+        (packed, Task::Regression)
+    };
+    let machine = layers::kernel_machine(kernel, supports, &coefficients, &intercepts)?;
+    let mut model = Model::bare(Body::Kernel(KernelMachine { pairwise: classifies && classes > 2, sparse: true, ..machine }), task);
+    model.output_note = Some("decision values, as svm_predict_values gives them");
+    Ok(model)
+}
+
+/// The coefficients, as `each` rows, and the support vectors.
+fn read_vectors(file: &ModelText, each: usize) -> Result<(Vec<f64>, Vec<f64>)> {
+    let (mut coefficients, mut entries) = (Vec::new(), Vec::new());
+    for (row, &(line, text)) in file.body.iter().enumerate() {
+        let mut words = text.split_whitespace();
+        for _ in 0..each {
+            coefficients.push(number(line, words.next().unwrap_or_default())?);
+        }
+        for word in words {
+            let entry = word.split_once(':').and_then(|(index, value)| Some((index.parse::<usize>().ok()?.checked_sub(1)?, value)));
+            let Some((column, value)) = entry else { return damaged(format!("line {line}: {word:?} is not index:value")) };
+            entries.push((row, column, number(line, value)?));
+        }
+    }
+    let width = TABLE_COLUMNS.check(&[entries.iter().map(|entry| entry.1 + 1).max().unwrap_or(1)])?;
+    let mut supports = vec![0.0; MODEL_VALUES.check(&[file.body.len(), width])?];
+    entries.into_iter().for_each(|(row, column, value)| supports[row * width + column] = value);
+    Ok((transposed(&coefficients, each), supports))
+}

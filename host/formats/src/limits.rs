@@ -1,0 +1,26 @@
+//! The sizes past which a file is refused.
+
+use crate::Problem;
+
+/// A limit, with what it counts.
+#[derive(Clone, Copy, Debug)]
+pub struct Limit {
+    pub most: usize,
+    pub unit: &'static str,
+}
+
+pub const MODEL_BYTES: Limit = Limit { most: 1 << 30, unit: "bytes in a model file" };
+pub const MODEL_VALUES: Limit = Limit { most: 1 << 27, unit: "values in one part of a model" };
+pub const GRAPH_STEPS: Limit = Limit { most: 1 << 22, unit: "steps of arithmetic around a model's layers" };
+pub const TABLE_CELLS: Limit = Limit { most: 1 << 30, unit: "cells in a table" };
+pub const TABLE_COLUMNS: Limit = Limit { most: 1 << 20, unit: "columns" };
+pub const LINE_BYTES: Limit = Limit { most: 1 << 25, unit: "bytes in one row (is a quote left open?)" };
+
+impl Limit {
+    /// The product of some sizes, if it is within the limit.
+    pub(crate) fn check(self, sizes: &[usize]) -> Result<usize, Problem> {
+        // Each size is held to it as well, since one zero would hide the rest.
+        let product = sizes.iter().try_fold(1usize, |product, &size| product.checked_mul(size).filter(|_| size <= self.most));
+        product.filter(|&product| product <= self.most).ok_or(Problem::TooLarge(self))
+    }
+}

@@ -1,0 +1,67 @@
+//! NumPy's `.npz`: a zip archive of `.npy` files.
+
+use std::io::{BufReader, Read, Seek};
+
+use weightspill_model::Table;
+use zip::ZipArchive;
+
+use crate::Problem;
+use crate::array::Array;
+use crate::bare::Tensors;
+use crate::error::{Result, damaged};
+use crate::limits::{Limit, MODEL_VALUES, TABLE_CELLS};
+use crate::npy::Npy;
+
+pub(crate) const MAGIC: &[u8] = b"PK\x03\x04";
+
+pub(crate) struct Npz<R>(ZipArchive<R>);
+
+impl<R: Read + Seek> Npz<R> {
+    pub fn open(reader: R) -> Result<Self> {
+        ZipArchive::new(reader).map(Self).or_else(|error| damaged(format!("the archive cannot be opened ({error})")))
+    }
+
+    fn array(&mut self, key: &str, limit: Limit) -> Result<Npy<impl Read>> {
+        let member = self.0.by_name(&format!("{key}.npy")).or_else(|error| damaged(format!("array {key:?}: {error}")))?;
+        Npy::open(key, BufReader::new(member), limit)
+    }
+
+    /// The arrays `x` and, if it is there, `y`, then those of `extra` that it has.
+    pub fn into_table(mut self, extra: &[&str]) -> Result<Table> {
+        let keys = self.keys();
+        let find = |wanted: &str| keys.iter().find(|key| key.eq_ignore_ascii_case(wanted));
+        let Some(features) = find("x") else {
+            return Err(Problem::invalid(format!("its arrays are {keys:?}"), "save the features as x and the labels as y"));
+        };
+        let rows = self.array(features, TABLE_CELLS)?.shape.first().copied().unwrap_or(0);
+        let labels = find("y");
+        let mut others: Vec<&String> = extra.iter().filter_map(|key| find(key)).filter(|&key| Some(key) != labels).collect();
+        others.dedup();
+        let (mut beside, mut names) = (Vec::new(), Vec::new());
+        for key in labels.into_iter().chain(others) {
+            let array = self.array(key, TABLE_CELLS)?.into_array()?;
+            if array.shape.first() != Some(&rows) {
+                let what = format!("array {key:?} has shape {:?}, and {features:?} has {rows} rows", array.shape);
+                return Err(Problem::invalid(what, "save one entry for each row"));
+            }
+            names.extend(std::iter::repeat_n(key.clone(), array.len() / rows.max(1)));
+            beside.push(array);
+        }
+        let table = self.array(features, TABLE_CELLS)?.into_table(&beside)?;
+        let feature_count = table.width - names.len();
+        let label_count = names.iter().filter(|&name| Some(name) == labels).count();
+        names.splice(0..0, std::iter::repeat_n(String::new(), feature_count));
+        Ok(Table { names: Some(names), feature_count: Some(feature_count), label_count, ..table })
+    }
+}
+
+impl<R: Read + Seek> Tensors for Npz<R> {
+    fn keys(&self) -> Vec<String> {
+        let names = (0..self.0.len()).filter_map(|index| self.0.name_for_index(index)?.ok());
+        names.filter_map(|name| name.strip_suffix(".npy").map(str::to_owned)).collect()
+    }
+
+    fn read(&mut self, key: &str) -> Result<Array> {
+        self.array(key, MODEL_VALUES)?.into_array()
+    }
+}

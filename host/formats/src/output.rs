@@ -1,0 +1,38 @@
+use std::io::{BufWriter, Write};
+use std::path::Path;
+
+use npyz::WriterBuilder;
+
+use crate::{FileError, Problem};
+
+/// Writes an `f64` array as `.npy`, atomically, unless `path` is one of `inputs`.
+pub fn write_npy(path: &Path, inputs: &[&Path], shape: &[usize], values: &[f64]) -> Result<(), FileError> {
+    write_atomically(path, inputs, |out| {
+        let shape: Vec<u64> = shape.iter().map(|&size| size as u64).collect();
+        let mut writer = npyz::WriteOptions::new().default_dtype().shape(&shape).writer(out).begin_nd()?;
+        writer.extend(values.iter().copied())?;
+        writer.finish()
+    })
+}
+
+fn write_atomically(
+    path: &Path,
+    inputs: &[&Path],
+    write: impl FnOnce(&mut dyn Write) -> std::io::Result<()>,
+) -> Result<(), FileError> {
+    if let Ok(target) = path.canonicalize()
+        && inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == target))
+    {
+        return Err(Problem::WouldOverwrite.in_file(path));
+    }
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let attempt = || {
+        // Opened as any new file is, so that it gets the usual permissions and not a temporary file's.
+        let draft = tempfile::Builder::new().make_in(folder, |draft| std::fs::File::create_new(draft))?;
+        let mut out = BufWriter::new(draft.as_file());
+        write(&mut out)?;
+        out.into_inner()?.sync_all()?;
+        draft.persist(path).map(drop).map_err(|failure| failure.error)
+    };
+    attempt().map_err(|error| Problem::Write(error).in_file(path))
+}
