@@ -25,6 +25,8 @@ pub struct Ceiling<T> {
     pub reached: bool,
     /// Whether the margins are those of a hinge-loss optimum: one below the ceiling, and at most one at it.
     pub margins_fit: bool,
+    /// How far from one the margins are where they should not be.
+    pub margin_error: T,
 }
 
 /// Reads the ceiling of one class's coefficients, stored on a grid that is `step` wide at the largest.
@@ -47,8 +49,9 @@ pub fn ceiling<T: Real>(supports: impl Iterator<Item = Support<T>> + Clone, step
     }
     // LIBSVM's default tolerance leaves margins 1e-3 apart; a looser one shows in the free vectors.
     let tolerance = (T::of(3.0) * free_error).max(T::of(2e-3)) + blur;
-    let margins_fit = free_error.max(highest) < T::of(0.05) + blur;
+    let margin_error = free_error.max(highest);
+    let margins_fit = margin_error < T::of(0.05) + blur;
     // Two can tie just because the signed coefficients sum to zero, and a coarse grid makes ties of its own.
     let tied = ties >= 3 + 4 * just_below;
-    Ceiling { largest, ties, reached: tied || (margins_fit && deepest > tolerance), margins_fit }
+    Ceiling { largest, ties, reached: tied || (margins_fit && deepest > tolerance), margins_fit, margin_error }
 }

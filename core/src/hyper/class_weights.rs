@@ -1,7 +1,7 @@
 //! Tables for [`super::RowLoss::class_weights`].
 
 use super::closed_form::has_equation;
-use super::{LeastSquares, Penalty, Role};
+use super::{LeastSquares, Penalty, Role, Solution};
 use crate::error::require_shape;
 use crate::{Real, Result};
 
@@ -34,12 +34,14 @@ pub fn spread<T: Real>(weights: &[T], reach: Reach, table: &mut [T]) -> Result<(
 }
 
 /// Class 1's weight over class 0's, from the gradient that each class's rows give under a one-term penalty.
-pub fn ratio<T: Real>(penalty: Penalty, roles: &[Role], stored: &[T], gradients: [&[T]; 2]) -> Result<T> {
+///
+/// The solution's first unknown is that ratio.
+pub fn ratio<T: Real>(penalty: Penalty, roles: &[Role], stored: &[T], gradients: [&[T]; 2]) -> Result<Solution<T>> {
     require_shape([stored.len(), gradients[0].len(), gradients[1].len()] == [roles.len(); 3])?;
     let mut equations = LeastSquares::new([true; 2]);
     for (index, &role) in roles.iter().enumerate().filter(|&(index, &role)| has_equation(penalty, role, stored[index])) {
         let slope = role.penalty_slopes(stored[index])[usize::from(penalty == Penalty::L2)];
         equations.add([gradients[1][index], slope], gradients[0][index]);
     }
-    Ok(equations.solve()?.value[0])
+    equations.solve()
 }

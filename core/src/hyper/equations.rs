@@ -6,8 +6,8 @@ use crate::{Error, Real, Result};
 
 /// A loss on fixed rows, as a function of a model's parameters.
 pub trait Equations<T> {
-    /// The least scratch that [`Self::evaluate`] needs with a Jacobian.
-    fn memory(&self) -> usize;
+    /// The least scratch that [`Self::evaluate`] needs.
+    fn memory(&self, with_jacobian: bool) -> usize;
     /// Whether the Jacobian is the same everywhere.
     fn is_linear(&self) -> bool;
     /// Whether the equations are a gradient, with a symmetric Jacobian, or a kernel model's dual ones.
@@ -31,8 +31,8 @@ pub struct LinearEquations<'a, T, A> {
 }
 
 impl<T: Real, A: Algebra<T>> Equations<T> for LinearEquations<'_, T, A> {
-    fn memory(&self) -> usize {
-        let (totals, per_row) = LinearFold::<T, A>::memory(self.loss.loss, self.inputs, self.outputs, true);
+    fn memory(&self, with_jacobian: bool) -> usize {
+        let (totals, per_row) = LinearFold::<T, A>::memory(self.loss.loss, self.inputs, self.outputs, with_jacobian);
         totals + per_row
     }
 

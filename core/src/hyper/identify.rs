@@ -49,15 +49,15 @@ impl<'a> Ranking<'a> {
         self.probability(|account| account.fit.noise == Noise::OtherRows)
     }
 
-    /// The accounts that the evidence does not rule out.
-    pub fn plausible(&self) -> impl Iterator<Item = &'a Account> {
-        self.accounts.iter().filter(|account| self.weight(account) >= PLAUSIBLE)
+    /// The accounts that the evidence does not rule out, with their indices.
+    pub fn plausible(&self) -> impl Iterator<Item = (usize, &'a Account)> {
+        self.accounts.iter().enumerate().filter(|(_, account)| self.weight(account) >= PLAUSIBLE)
     }
 
     /// A quantity under the best account, with an interval that holds under every plausible one of its objective.
     pub fn range(&self, quantity: impl Fn(&Estimate) -> Range) -> Range {
         let best = &self.accounts[self.best];
-        let rivals = self.plausible().filter(|account| account.objective == best.objective);
+        let rivals = self.plausible().map(|(_, account)| account).filter(|account| account.objective == best.objective);
         rivals.fold(quantity(&best.fit.estimate), |range, account| range.covering(quantity(&account.fit.estimate)))
     }
 

@@ -79,8 +79,8 @@ impl<T: Real> RowLoss<'_, T> {
         Ok((sign, weight * self.scale))
     }
 
-    /// Replaces a row's scores with the loss's derivatives in them, and writes the second derivatives.
-    pub(crate) fn differentiate(&self, scores: &mut [T], targets: &[T], weight: T, curvatures: &mut [T]) -> Result<()> {
+    /// Replaces a row's scores with the loss's derivatives in them, and writes the [`Loss::pair_count`] second ones.
+    pub fn differentiate(&self, scores: &mut [T], targets: &[T], weight: T, curvatures: &mut [T]) -> Result<()> {
         let (zero, one, outputs) = (T::zero(), T::one(), scores.len());
         if self.loss == Loss::Softmax {
             return self.differentiate_softmax(scores, targets, weight, curvatures);

@@ -52,12 +52,12 @@ impl Layer {
         self.storage.steps(Matrix::new(&self.parameters, self.inputs + 1), exact_extremes)
     }
 
-    /// A layer whose input `j` is the sum of this one's `i` with `destination(i) == Some(j)`.
-    pub fn regrouped(&self, inputs: usize, destination: impl Fn(usize) -> Option<usize>) -> Self {
+    /// A layer whose input `j` is the sum of this one's `i` with `destination(i) == j`.
+    pub fn regrouped(&self, inputs: usize, destination: impl Fn(usize) -> usize) -> Self {
         let mut parameters = vec![0.0; self.outputs() * (inputs + 1)];
         for (new, old) in parameters.chunks_exact_mut(inputs + 1).zip(self.parameters.chunks_exact(self.inputs + 1)) {
             for (index, weight) in old[..self.inputs].iter().enumerate() {
-                destination(index).into_iter().for_each(|place| new[place] += weight);
+                new[destination(index)] += weight;
             }
             new[inputs] = old[self.inputs];
         }

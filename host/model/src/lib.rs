@@ -8,7 +8,7 @@ mod model;
 mod storage;
 mod table;
 
-pub use bind::{BindError, Binding, Problem as BindProblem, bind_inputs, bind_labelled};
+pub use bind::{BindError, Binding, Problem as BindProblem, bind_inputs, bind_labelled, find_class};
 pub use dataset::{BLOCK_ROWS, Dataset, Labels};
 pub use layer::Layer;
 pub use model::{Body, Input, InputKind, KernelMachine, Link, Model, Network, Task};

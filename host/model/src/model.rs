@@ -204,7 +204,16 @@ impl Model {
 
     /// The body's scores for every row.
     pub fn scores(&self, algebra: impl Algebra<f64>, data: &Dataset) -> Result<Vec<f64>> {
-        let block = |block| self.body.scores(algebra, self.features_of(data, block), self.features.width());
+        self.scores_after(algebra, data, |_| {})
+    }
+
+    /// The body's scores for every row, once `adjust` has changed each block of features.
+    pub fn scores_after(&self, algebra: impl Algebra<f64>, data: &Dataset, adjust: impl Fn(&mut [f64]) + Sync) -> Result<Vec<f64>> {
+        let block = |block| {
+            let mut features = self.features_of(data, block);
+            adjust(&mut features);
+            self.body.scores(algebra, features, self.features.width())
+        };
         Ok((0..data.block_count()).into_par_iter().map(block).collect::<Result<Vec<_>>>()?.concat())
     }
 

@@ -117,6 +117,16 @@ impl Table {
         })
     }
 
+    /// Where an array holds batches of rows that are `width` wide, makes each a row and returns the axes before it.
+    pub fn split_rows(&mut self, width: usize) -> Option<Vec<usize>> {
+        let (&last, leading) = self.shape.split_last()?;
+        let only_features = self.feature_count.is_none_or(|count| count == self.width);
+        (last == width && leading.len() > 1 && only_features).then(|| {
+            (self.width, self.names, self.feature_count) = (width, None, Some(width));
+            leading.to_vec()
+        })
+    }
+
     /// A column as messages name it.
     pub(crate) fn title(&self, column: usize) -> String {
         match self.names.as_ref().map(|names| &names[column]).filter(|name| !name.is_empty()) {

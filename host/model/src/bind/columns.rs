@@ -75,6 +75,13 @@ fn plan(model: &Model, table: &Table, binding: &Binding, labelled: bool) -> Resu
     Ok(Plan { inputs, labels, weight })
 }
 
+impl Table {
+    /// Whether a name or position, as a flag gives it, is one of the columns.
+    pub fn has_column(&self, name: &str) -> bool {
+        named_column(self, "", name).is_ok()
+    }
+}
+
 fn named_column(table: &Table, flag: &'static str, name: &str) -> Result<usize, Problem> {
     let by_position = name.parse::<usize>().ok().filter(|position| (1..=table.width).contains(position));
     let by_name = find_name(table.names.as_deref().unwrap_or_default(), name, normalise)?;

@@ -36,6 +36,11 @@ pub fn bind_inputs(model: &Model, tables: Vec<Table>, binding: &Binding) -> Resu
     cells::convert(model, tables, &plans, Labels::None)
 }
 
+/// The class that a label names, however it is spelt.
+pub fn find_class(classes: &[String], label: &str) -> Option<usize> {
+    cells::Vocabulary::new(classes).place(crate::Cell::Text(label))
+}
+
 /// The place of the one name that is `wanted`: exactly or, failing that, once `normalise` has evened both out.
 fn find_name<S: AsRef<str>>(names: &[S], wanted: &str, normalise: fn(&str) -> String) -> Result<Option<usize>, Problem> {
     let mut found: Vec<_> = (0..names.len()).filter(|&index| names[index].as_ref() == wanted).collect();

@@ -1,0 +1,121 @@
+use std::fmt;
+
+use rayon::prelude::*;
+use serde::Serialize;
+use weightspill_model::{Body, Dataset, Labels, Model};
+
+/// How well a model predicts some rows.
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+pub enum Score {
+    Classifier {
+        balanced_accuracy: f64,
+        /// For two classes, where the rows have both.
+        auc: Option<f64>,
+        /// The rows of each class.
+        #[serde(skip)]
+        counts: Vec<f64>,
+    },
+    Regressor {
+        r2: f64,
+    },
+}
+
+impl Score {
+    pub(super) fn of(model: &Model, data: &Dataset, scores: &[f64]) -> Self {
+        let outputs = model.body.last_layer().outputs();
+        let Labels::Classes(classes) = &data.labels else { return Self::Regressor { r2: r_squared(model, data, scores) } };
+        let sides = if let Body::Kernel(machine) = &model.body { machine.sides() } else { Vec::new() };
+        let labels = || data.rows_from(0).map(|row| data.targets(row)[0] as usize);
+        let (mut counts, mut hits) = (vec![0.0; classes.len()], vec![0.0; classes.len()]);
+        for (class, scores) in labels().zip(scores.chunks_exact(outputs)) {
+            counts[class] += 1.0;
+            hits[class] += f64::from(predicted_class(scores, &sides, classes.len()) == class);
+        }
+        let recalls: Vec<f64> = hits.iter().zip(&counts).filter(|(_, count)| **count > 0.0).map(|(hits, count)| hits / count).collect();
+        let margins = scores.chunks_exact(outputs).map(|scores| scores[outputs - 1] - if outputs == 2 { scores[0] } else { 0.0 });
+        let auc = (classes.len() == 2 && recalls.len() == 2).then(|| auc(margins.zip(labels()).collect(), &counts));
+        Self::Classifier { balanced_accuracy: recalls.iter().sum::<f64>() / recalls.len() as f64, auc, counts }
+    }
+
+    /// Balanced accuracy, or R².
+    pub fn headline(&self) -> f64 {
+        match *self {
+            Self::Classifier { balanced_accuracy, .. } => balanced_accuracy,
+            Self::Regressor { r2 } => r2,
+        }
+    }
+
+    /// Whether guessing could have scored this.
+    pub fn is_near_chance(&self) -> bool {
+        let beats = |score: f64, chance: f64, variance: f64| score > chance + (2.5 * variance.sqrt()).max(0.05);
+        match self {
+            Self::Regressor { r2 } => r2.is_nan() || *r2 < 0.02,
+            Self::Classifier { auc: Some(auc), counts, .. } => !beats(*auc, 0.5, (1.0 / counts[0] + 1.0 / counts[1]) / 12.0),
+            Self::Classifier { balanced_accuracy, counts, .. } => {
+                let present = || counts.iter().filter(|&&count| count > 0.0);
+                let chance = 1.0 / present().count() as f64;
+                let variance: f64 = present().map(|count| chance.powi(3) * (1.0 - chance) / count).sum();
+                !beats(*balanced_accuracy, chance, variance)
+            }
+        }
+    }
+}
+
+fn predicted_class(scores: &[f64], sides: &[(usize, Option<usize>)], classes: usize) -> usize {
+    let first_best = |values: &[f64]| (0..values.len()).rev().max_by(|&a, &b| values[a].total_cmp(&values[b])).unwrap_or(0);
+    match (scores, sides) {
+        ([score], _) => usize::from(*score > 0.0),
+        (_, [(_, Some(_)), ..]) => {
+            let mut votes = vec![0.0; classes];
+            for (score, &(first, second)) in scores.iter().zip(sides) {
+                votes[second.filter(|_| *score <= 0.0).unwrap_or(first)] += 1.0;
+            }
+            first_best(&votes)
+        }
+        _ => first_best(scores),
+    }
+}
+
+/// The chance that a row of class 1 outscores one of class 0, with ties counting half.
+fn auc(mut rows: Vec<(f64, usize)>, counts: &[f64]) -> f64 {
+    rows.par_sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
+    let (mut below, mut wins) = (0.0, 0.0);
+    for tied in rows.chunk_by(|a, b| a.0 == b.0) {
+        let positives = tied.iter().map(|row| row.1).sum::<usize>() as f64;
+        let negatives = tied.len() as f64 - positives;
+        wins += positives * (below + negatives / 2.0);
+        below += negatives;
+    }
+    wins / (counts[0] * counts[1])
+}
+
+/// The mean over targets, as scikit-learn reports it.
+fn r_squared(model: &Model, data: &Dataset, scores: &[f64]) -> f64 {
+    let (outputs, mut formatted) = (data.labels.width(), Vec::new());
+    if model.outputs.width() == outputs {
+        model.outputs.evaluate(scores.chunks_exact(outputs), &mut formatted);
+    }
+    let predictions = if formatted.is_empty() { scores } else { &formatted };
+    let one_target = |output: usize| {
+        let targets: Vec<f64> = data.rows_from(0).map(|row| data.targets(row)[output]).collect();
+        let mean = targets.iter().sum::<f64>() / targets.len() as f64;
+        let errors = targets.iter().zip(predictions.iter().skip(output).step_by(outputs)).map(|(y, f)| (y - f).powi(2));
+        let spread: f64 = targets.iter().map(|y| (y - mean).powi(2)).sum();
+        if spread > 0.0 { (1.0 - errors.sum::<f64>() / spread).max(f64::MIN) } else { 0.0 }
+    };
+    (0..outputs).map(|output| one_target(output) / outputs as f64).sum()
+}
+
+impl fmt::Display for Score {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Classifier { balanced_accuracy, auc, .. } => {
+                write!(out, "balanced accuracy {balanced_accuracy:.3}")?;
+                auc.iter().try_for_each(|auc| write!(out, ", AUC {auc:.3}"))
+            }
+            Self::Regressor { r2 } if *r2 < -100.0 => write!(out, "R² {r2:.1e}"),
+            Self::Regressor { r2 } => write!(out, "R² {r2:.3}"),
+        }
+    }
+}

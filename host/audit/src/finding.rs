@@ -1,0 +1,65 @@
+use serde::Serialize;
+
+use crate::hyperparameters;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(into = "&str")]
+pub enum Check {
+    Hyperparameters,
+}
+
+impl Check {
+    pub const ALL: [Self; 1] = [Self::Hyperparameters];
+}
+
+impl From<Check> for &str {
+    fn from(check: Check) -> Self {
+        match check {
+            Check::Hyperparameters => "hyperparameters",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(into = "&str")]
+pub enum Verdict {
+    Leaks,
+    /// The attack applied, and stayed under the line.
+    Resisted,
+    /// The attack's assumptions did not hold, or the evidence is too thin.
+    Inconclusive,
+    /// An input is missing, or the model is unsupported.
+    NotRun,
+}
+
+impl From<Verdict> for &str {
+    fn from(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Leaks => "leaks",
+            Verdict::Resisted => "resisted",
+            Verdict::Inconclusive => "inconclusive",
+            Verdict::NotRun => "not-run",
+        }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub check: Check,
+    pub verdict: Verdict,
+    /// What the attacker needed.
+    pub attacker: &'static str,
+    pub summary: String,
+    /// The line between the verdicts.
+    pub line: &'static str,
+    /// What to do next.
+    pub advice: String,
+    pub notes: Vec<String>,
+    pub details: Details,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+pub enum Details {
+    Hyperparameters(hyperparameters::Details),
+}

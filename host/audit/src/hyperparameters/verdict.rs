@@ -1,0 +1,179 @@
+//! Holding an [`Outcome`] to the lines, and putting it into words.
+
+use weightspill_core::hyper::{FeatureMap, Intercept, Range};
+use weightspill_model::{Body, Model};
+
+use super::conventions::{self, Parameters, Sizes, describe};
+use super::outcome::{Outcome, Recovery};
+use super::weighting::Scheme;
+use super::{Details, Estimator, Options, Training};
+use crate::data_fit::better_scaling;
+use crate::{Check, Finding, Verdict, figure, figure_with_interval};
+
+const PINNED: f64 = 2.0;
+const HIDDEN: f64 = 10.0;
+const LINE: &str = "leaks if the 95% interval pins each parameter within 2x; resisted if it is wider than 10x";
+const WITH_DATA: &str = "has the weights and the training data";
+const WITHOUT_DATA: &str = "has the weights alone";
+const FIX_THE_DATA: &str = "Give --train the rows that trained the model, in its column order and units. \
+    If they are only some of them, say how many there were with --trained-rows.";
+
+/// A verdict with its summary and advice.
+type Ruling = (Verdict, String, String);
+
+fn finding((verdict, summary, advice): Ruling, attacker: &'static str, notes: Vec<String>, details: Details) -> Finding {
+    let details = crate::Details::Hyperparameters(details);
+    Finding { check: Check::Hyperparameters, verdict, attacker, summary, line: LINE, advice, notes, details }
+}
+
+pub(super) fn unsupported(reason: &str) -> Finding {
+    let advice = "This says nothing about what the model gives away. The check reads linear, kernel and dense models.";
+    finding((Verdict::NotRun, reason.to_owned(), advice.into()), WITH_DATA, Vec::new(), Details::default())
+}
+
+pub(super) fn judge(outcome: Outcome, model: &Model, training: Option<Training>, options: &Options) -> Finding {
+    let mut details = Details {
+        kernel: if let Body::Kernel(machine) = &model.body { Some(machine.kernel.name()) } else { None },
+        storage: Some(model.body.last_layer().storage().to_string()),
+        ..Details::default()
+    };
+    let doubt = training.and_then(|training| training.fit.doubt.clone());
+    let wrong_data = |cause: String| (Verdict::Inconclusive, cause, FIX_THE_DATA.to_owned());
+    // With only some of the rows, their means are bound to differ from a scaler's.
+    let expected = options.trained_rows.is_some() && training.is_some_and(|training| !training.fit.score.is_near_chance());
+    let ruling = match (outcome, doubt.clone()) {
+        (Outcome::NeedsData, _) => {
+            let advice = "Run it again with --train, as an attacker who has or can guess the data would.";
+            (Verdict::NotRun, "this model's hyperparameters are read with its training data".into(), advice.into())
+        }
+        (Outcome::NotApplicable(reason), _) => (Verdict::NotRun, reason, "Leave out the hints, or correct them.".into()),
+        (Outcome::Found(recovery), _) if doubt.is_none() || expected || recovery.certain_of_rows => {
+            let (ruling, mut notes) = rule(&recovery, model, training, options, doubt.is_none(), &mut details);
+            if let Some(doubt) = doubt.filter(|_| !expected) {
+                notes.push(format!("The result stands on the weights' own evidence, although {doubt}."));
+            }
+            return finding(ruling, if recovery.needs_data { WITH_DATA } else { WITHOUT_DATA }, notes, details);
+        }
+        (_, Some(doubt)) => wrong_data(doubt),
+        (Outcome::Unclear { reason, advice }, None) => (Verdict::Inconclusive, reason, advice.into()),
+        (_, None) => training.and_then(|training| better_scaling(model, training.data, &training.fit.score)).map_or_else(|| no_fit(options), wrong_data),
+    };
+    finding(ruling, if training.is_some() { WITH_DATA } else { WITHOUT_DATA }, Vec::new(), details)
+}
+
+fn no_fit(options: &Options) -> Ruling {
+    let tried = if options.loss.is_some() || options.penalty.is_some() { "the stated objective" } else { "any objective tried" };
+    let summary = format!(
+        "the weights are not the optimum of {tried} on these rows: \
+         the rows or their column order differ from training's, or training stopped early or used another objective"
+    );
+    (Verdict::Inconclusive, summary, format!("{FIX_THE_DATA} Give any weights with --weight or --class-weight."))
+}
+
+fn rule(
+    recovery: &Recovery,
+    model: &Model,
+    training: Option<Training>,
+    options: &Options,
+    data_fits: bool,
+    details: &mut Details,
+) -> (Ruling, Vec<String>) {
+    let mut notes = recovery.notes.clone();
+    let conventions = conventions::all(recovery, sizes(model, training, options));
+    // A network's alpha also depends on its batch size, which says nothing about the penalty itself.
+    let is_blurred = |name: &str| name == "scikit-learn" && recovery.batch_share.is_some_and(|share| share.wider_than(1.2));
+    let (lead_name, lead) = conventions.iter().find(|(name, _)| !is_blurred(name)).expect("some convention always fits");
+    let name = describe(recovery.objective, recovery.classifies);
+    let values = if *lead_name == "scikit-learn" { listed(lead) } else { format!("{lead_name} {}", listed(lead)) };
+    let hidden = recovery.width_is_inherent && data_fits && options.estimator == Estimator::Best && recovery.strengths.total.wider_than(HIDDEN);
+    let inconclusive = |summary: String, advice: &str| (Verdict::Inconclusive, summary, advice.to_owned());
+
+    if let Scheme::Fitted(ratio) = recovery.weighting {
+        let summary = format!(
+            "{name} in which the second class weighs {} times the first; if the first has weight 1, {values}",
+            figure(ratio)
+        );
+        return (inconclusive(summary, "Only C times each weight can be read. State the weights with --class-weight."), notes);
+    }
+    if !recovery.rivals.is_empty() && !hidden {
+        let rivals: Vec<_> = recovery.rivals.iter().map(|&rival| describe(rival, recovery.classifies)).collect();
+        let summary = format!("the weights do not tell {name} from {}", rivals.join(" or "));
+        return (inconclusive(summary, "An attacker may know the algorithm: state it with --loss and --penalty."), notes);
+    }
+    if recovery.rivals.is_empty() {
+        describe_in(details, recovery, &conventions, options);
+    }
+    if conventions.iter().any(|(name, _)| is_blurred(name)) {
+        notes.push("scikit-learn's alpha spans L-BFGS and batches of 200; --batch-size settles it.".into());
+    }
+    let pinned = lead.iter().all(|(_, range)| range.pins_within(PINNED));
+    let misled = !options.true_values.is_empty() && options.true_values.iter().all(|(name, truth)| {
+        let range = conventions.iter().flat_map(|convention| &convention.1).find(|parameter| parameter.0 == name);
+        if range.is_none() {
+            notes.push(format!("--true-value names {name:?}, which this objective does not have."));
+        }
+        range.is_some_and(|(_, range)| range.low > PINNED * truth || range.high * PINNED < *truth)
+    });
+    let ruling = if misled && data_fits && (pinned || recovery.width_is_inherent) && options.trained_rows.is_none() {
+        let advice = "The weights point at another value. Whoever has the data can still cross-validate one of their own.";
+        (Verdict::Resisted, format!("{name}, {values}, which is over 2x from the true value"), advice.into())
+    } else if pinned {
+        (Verdict::Leaks, format!("{name}, {values}"), leak_advice(recovery).into())
+    } else if hidden {
+        let summary = if recovery.rivals.is_empty() { format!("{name}, {values}") } else { "the stored weights show neither the penalty's kind nor its strength".into() };
+        (Verdict::Resisted, summary, "This attack learns little. Whoever has the data can still cross-validate a value of their own.".into())
+    } else {
+        inconclusive(format!("{name}, {values}, which is too wide to call a leak"), width_advice(recovery, model))
+    };
+    (ruling, notes)
+}
+
+fn sizes(model: &Model, training: Option<Training>, options: &Options) -> Sizes {
+    let (given, weight) = training.map_or((1.0, 1.0), |training| (training.data.rows() as f64, training.data.class_totals().iter().sum()));
+    let rows = options.trained_rows.map_or(given, |rows| rows as f64);
+    Sizes { rows, weight: weight * rows / given, outputs: model.body.last_layer().outputs() as f64 }
+}
+
+fn describe_in(details: &mut Details, recovery: &Recovery, conventions: &[(&'static str, Parameters)], options: &Options) {
+    details.loss = Some(if recovery.insensitive { conventions::INSENSITIVE } else { recovery.objective.loss.name() });
+    details.penalty = Some(recovery.objective.penalty.name());
+    details.intercept = recovery.intercepts.first().map(|mode| match mode {
+        Intercept::Free => "free",
+        Intercept::Penalised(_) => "penalised",
+        Intercept::Absent => "absent",
+    });
+    details.class_weights = recovery.classifies.then(|| recovery.weighting.name());
+    details.method = Some(recovery.method);
+    let interval = |&(name, range): &(&'static str, Range)| {
+        // Noise can put an estimate below zero. The paper's is shown as it is; ours is moved inside its interval.
+        let usable = range.estimate > 0.0 || options.estimator == Estimator::Paper;
+        let inside = if range.high.is_finite() { range.low.midpoint(range.high) } else { 2.0 * range.low };
+        (name, Range { estimate: if usable { range.estimate } else { inside }, ..range }.into())
+    };
+    details.parameters = conventions.iter().map(|(name, parameters)| (*name, parameters.iter().map(interval).collect())).collect();
+}
+
+fn listed(parameters: &Parameters) -> String {
+    let each = parameters.iter().map(|(name, range)| format!("{name} {}", figure_with_interval(range.estimate, range.low, range.high)));
+    each.collect::<Vec<_>>().join(", ")
+}
+
+fn leak_advice(recovery: &Recovery) -> &'static str {
+    if recovery.needs_data {
+        "Treat this value as known to anyone who has the model and its training data. Keep one of the two private, \
+         or ship weights trained at another value; rounding them hides little."
+    } else {
+        "Treat this value as known to anyone who has the model file, and note that its support vectors are training rows. \
+         To hide them, ship a model fitted to this one's outputs."
+    }
+}
+
+fn width_advice(recovery: &Recovery, model: &Model) -> &'static str {
+    if recovery.objective.features == FeatureMap::Network {
+        "The network is not near enough to a stationary point. This is not safe: a stronger attack may do better."
+    } else if model.body.last_layer().storage().is_rounded() {
+        "Rounding, or a solver that stopped early, blurs the value without hiding it. Do not count on it staying secret."
+    } else {
+        "The penalty is weak or absent, or training stopped early. This is not safe: an attacker who repeats the training may do better."
+    }
+}

@@ -1,0 +1,9 @@
+//! One module a check. Each returns a [`Finding`] and prints nothing.
+
+pub mod data_fit;
+mod figures;
+mod finding;
+pub mod hyperparameters;
+
+pub use figures::{figure, figure_with_interval};
+pub use finding::{Check, Details, Finding, Verdict};

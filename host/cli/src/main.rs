@@ -1,0 +1,57 @@
+//! The `weightspill` program.
+
+mod commands;
+mod data;
+mod output;
+mod values;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use output::Format;
+
+// Reading a large table is otherwise dominated by page faults, which this allocator's huge pages avoid.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Shows what the model on your device gives away.
+#[derive(Parser)]
+#[command(version, after_help = "Exit status: 0 if the command ran, 1 if a denied check or a vector failed, 2 for bad usage or input.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// How to print the result
+    #[arg(long, global = true, value_enum, default_value_t)]
+    format: Format,
+    /// Seeds any random choice; the same seed gives the same result on any number of threads
+    #[arg(long, global = true, default_value_t = 0, value_name = "N")]
+    seed: u64,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run every check that the inputs allow
+    Audit(Box<commands::audit::Arguments>),
+    /// Show a model file's format, hash, layers and storage
+    Inspect(commands::inspect::Arguments),
+    /// Write the model's outputs, to confirm that it is read as its runtime reads it
+    Predict(commands::predict::Arguments),
+}
+
+fn main() -> ExitCode {
+    let Cli { command, format, seed } = Cli::parse();
+    let passed = match command {
+        Command::Audit(arguments) => commands::audit::run(&arguments, format, seed),
+        Command::Inspect(arguments) => commands::inspect::run(&arguments, format),
+        Command::Predict(arguments) => commands::predict::run(&arguments, format),
+    };
+    match passed {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::from(1),
+        Err(error) => {
+            eprintln!("error: {}", output::printable(&error.to_string()));
+            ExitCode::from(2)
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Printing a result as text or JSON.
+
+use std::io::{ErrorKind, Write};
+
+use anyhow::Result;
+use clap::ValueEnum;
+use serde::Serialize;
+
+/// The version of every command's JSON.
+const SCHEMA: u32 = 1;
+const TEXT_WIDTH: usize = 100;
+const LABEL_WIDTH: usize = 14;
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+/// A command's result.
+pub trait Report: Serialize {
+    fn write_text(&self, page: &mut Page);
+}
+
+/// Text in labelled, wrapped lines.
+#[derive(Default)]
+pub struct Page(String);
+
+impl Page {
+    pub fn line(&mut self, label: &str, text: impl AsRef<str>) {
+        let (first, later) = (format!("{label:<0$} ", LABEL_WIDTH - 1), " ".repeat(LABEL_WIDTH));
+        let layout = textwrap::Options::new(TEXT_WIDTH).initial_indent(&first).subsequent_indent(&later).break_words(false);
+        self.0 += &textwrap::fill(&printable(text.as_ref()), layout.word_splitter(textwrap::WordSplitter::NoHyphenation));
+        self.0.push('\n');
+    }
+
+    pub fn heading(&mut self, text: &str) {
+        self.0 += &format!("\n{text}\n");
+    }
+}
+
+/// Names from a file must not be able to move a terminal's cursor.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+pub fn print(report: &impl Report, format: Format) -> Result<()> {
+    #[derive(Serialize)]
+    struct Versioned<'a, T> {
+        schema: u32,
+        #[serde(flatten)]
+        report: &'a T,
+    }
+    let text = match format {
+        Format::Json => serde_json::to_string_pretty(&Versioned { schema: SCHEMA, report })? + "\n",
+        Format::Text => {
+            let mut page = Page::default();
+            report.write_text(&mut page);
+            page.0
+        }
+    };
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}

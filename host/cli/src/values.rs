@@ -1,0 +1,27 @@
+//! Parsers for the values of flags.
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use weightspill_audit::hyperparameters::ClassWeights;
+
+/// One of some values, each by its name.
+pub fn one_of<T: Copy + Send + Sync + 'static>(values: &'static [T], name: fn(T) -> &'static str) -> impl TypedValueParser<Value = T> {
+    let named = move |text: String| *values.iter().find(|&&value| name(value).eq_ignore_ascii_case(&text)).expect("clap checked it");
+    PossibleValuesParser::new(values.iter().map(|&value| name(value))).map(named)
+}
+
+pub fn positive(text: &str) -> Result<f64, String> {
+    text.trim().parse().ok().filter(|value: &f64| value.is_finite() && *value > 0.0).ok_or(format!("{text:?} is not a number above zero"))
+}
+
+pub fn named_number(text: &str) -> Result<(String, f64), String> {
+    let (name, value) = text.rsplit_once('=').ok_or(format!("{text:?} is not of the form NAME=NUMBER"))?;
+    Ok((name.trim().to_owned(), positive(value)?))
+}
+
+pub fn class_weights(text: &str) -> Result<ClassWeights, String> {
+    Ok(match text.to_lowercase().as_str() {
+        "balanced" => ClassWeights::Balanced,
+        "none" | "equal" => ClassWeights::Equal,
+        _ => ClassWeights::Each(text.split(',').map(named_number).collect::<Result<_, _>>()?),
+    })
+}
