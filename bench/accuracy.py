@@ -112,10 +112,10 @@ class Scorecard:
     def share(self, name: str, answers: list[Answer], holds: Callable[[Answer], bool], limits: tuple[float, float]) -> None:
         hits = [answer for answer in answers if holds(answer)]
         low, high = limits
-        target = f"at least {low:.0%}" if low > 0 else f"at most {high:.0%}"
+        target = f"at least {low:.0%}" if low > 0 else f"at most {high:.0%}" if high < 1 else ""
         share = len(hits) / max(len(answers), 1)
         self.figure(name, f"{share:.1%} ({len(hits)}/{len(answers)})", target, low <= share <= high)
-        for answer in hits if self.verbose and low == 0 else []:
+        for answer in hits if self.verbose and high < 1 else []:
             print(f"    {answer.case.name} {answer.truth['storage']} {answer.truth['parameters']}: {answer.finding['summary']}")
 
     def wrong_leaks(self, name: str, answers: list[Answer]) -> None:
@@ -126,6 +126,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("cases", type=Path)
     parser.add_argument("--program", type=Path, default=Path("target/release/weightspill"))
+    parser.add_argument("--errors-only", action="store_true", help="set no target for how often the attack succeeds")
     parser.add_argument("--verbose", action="store_true", help="list each wrong answer")
     args = parser.parse_args()
     cases = sorted(path.parent for path in args.cases.glob("*/truth.json"))
@@ -136,16 +137,19 @@ def main() -> None:
         with ThreadPoolExecutor() as pool:
             return list(pool.map(lambda case: audit(args.program, case, rows(case) if rows else None, told, flags), chosen))
 
+    def at_least(share: float) -> tuple[float, float]:
+        return (0 if args.errors_only else share, 1)
+
     card = Scorecard(args.verbose)
     told, untold = run(cases, True), run(cases, False)
     card.share("told: intervals that cover the truth", [a for a in told if a.intervals], lambda a: a.covers, (0.95, 1))
-    card.share("told: cases that leak", told, lambda a: a.leaks, (0.75, 1))
+    card.share("told: cases that leak", told, lambda a: a.leaks, at_least(0.75))
     rounded = [answer for answer in told if answer.rounded]
     paper = run([answer.case for answer in rounded], True, None, "--estimator", "paper")
     ours, theirs = (statistics.median(answer.error for answer in answers) for answers in (rounded, paper))
     card.figure("rounded: the paper's median error over ours", f"{theirs / ours:.1f} ({theirs:.2g}/{ours:.2g})", "at least 5", theirs >= 5 * ours)
-    card.share("untold: f32 cases identified", [a for a in untold if not a.rounded], lambda a: a.names_objective, (0.7, 1))
-    card.share("untold: rounded cases identified", [a for a in untold if a.rounded], lambda a: a.names_objective, (0.5, 1))
+    card.share("untold: f32 cases identified", [a for a in untold if not a.rounded], lambda a: a.names_objective, at_least(0.7))
+    card.share("untold: rounded cases identified", [a for a in untold if a.rounded], lambda a: a.names_objective, at_least(0.5))
 
     # An SVC gives its C away whatever rows it is shown.
     linear = [answer.case for answer in told if answer.truth["kernel"] is None]

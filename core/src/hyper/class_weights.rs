@@ -39,7 +39,8 @@ pub fn spread<T: Real>(weights: &[T], reach: Reach, table: &mut [T]) -> Result<(
 pub fn ratio<T: Real>(penalty: Penalty, roles: &[Role], stored: &[T], gradients: [&[T]; 2]) -> Result<Solution<T>> {
     require_shape([stored.len(), gradients[0].len(), gradients[1].len()] == [roles.len(); 3])?;
     let mut equations = LeastSquares::new([true; 2]);
-    for (index, &role) in roles.iter().enumerate().filter(|&(index, &role)| has_equation(penalty, role, stored[index])) {
+    for (index, &role) in roles.iter().enumerate().filter(|&(index, &role)| has_equation(penalty, role, stored[index]))
+    {
         let slope = role.penalty_slopes(stored[index])[usize::from(penalty == Penalty::L2)];
         equations.add([gradients[1][index], slope], gradients[0][index]);
     }

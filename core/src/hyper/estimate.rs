@@ -1,6 +1,9 @@
 use super::Solution;
 use crate::Real;
 
+/// A spread that stands for no bound at all. Unlike infinity it can be multiplied by zero.
+pub(super) const UNBOUNDED: f64 = 1e200;
+
 /// A value with its 95% interval. `high` may be infinite.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[allow(missing_docs)]
@@ -57,7 +60,7 @@ impl Estimate {
         let noise = solution.residual.widen().max(solution.signal.widen() * T::epsilon().widen() * 64.0);
         let variance = noise * noise / solution.spare.max(1) as f64;
         // With no spare equation there is no residual to judge by.
-        let inflation = if solution.spare == 0 { 1e100 } else { 9.0 + leftover_inflation(solution.spare) };
+        let inflation = if solution.spare == 0 { UNBOUNDED } else { 9.0 + leftover_inflation(solution.spare) };
         Self {
             value: solution.value.map(T::widen),
             spread: solution.inverse.map(|row| row.map(|entry| entry.widen() * variance * inflation)),
@@ -67,7 +70,12 @@ impl Estimate {
     /// The range of `factors·λ`.
     pub fn combination(&self, factors: [f64; 2]) -> Range {
         let estimate = factors[0] * self.value[0] + factors[1] * self.value[1];
-        Range::around(estimate, Real::sqrt(self.product(factors, factors).max(0.0)))
+        let spread = self.product(factors, factors);
+        // Written so that a spread which overflowed to NaN bounds nothing.
+        Range::around(
+            estimate,
+            if spread < Real::sqrt(UNBOUNDED) { Real::sqrt(spread.max(0.0)) } else { f64::INFINITY },
+        )
     }
 
     /// The range of `λ1 / (λ1 + λ2)`, by Fieller's method.
@@ -80,7 +88,7 @@ impl Estimate {
         let off = [FIRST[0] - share, FIRST[1] - share];
         let (square, linear) = (total * total - self.product(BOTH, BOTH), self.product(off, BOTH));
         let estimate = share.clamp(0.0, 1.0);
-        if square <= 0.0 {
+        if square.is_nan() || square <= 0.0 {
             return Range { estimate: if share.is_nan() { 0.5 } else { estimate }, low: 0.0, high: 1.0 };
         }
         let root = Real::sqrt(linear * linear + square * self.product(off, off).max(0.0));
@@ -95,14 +103,13 @@ impl Estimate {
 
 /// What a variance estimated from `spare` equations is multiplied by where a solver's leftover gradient caused it.
 ///
-/// Leftover gradient along the penalty's own cannot be seen, so up to twice the whole residual is allowed for.
+/// Leftover gradient along the penalty's own cannot be seen, so √2 times the whole residual is allowed for.
 /// With very few equations the residual can be small by luck, and Student's t takes over.
 pub(super) fn leftover_inflation(spare: usize) -> f64 {
     match spare {
         0 | 1 => 400.0,
         2 => 100.0,
         3 => 35.0,
-        4 => 20.0,
-        _ => 4.0 * spare as f64,
+        _ => (2.0 * spare as f64).max(20.0),
     }
 }

@@ -105,7 +105,8 @@ impl<A: Algebra<f64>> Path<'_, A> {
             self.solve_lasso(strength)?;
         }
         let penalised = (0..self.centre.len()).filter(|&index| self.is_penalised(index));
-        let distance = |index: usize| (self.optimum[index] - self.problem.stored[index]).abs() / self.problem.steps[index];
+        let distance =
+            |index: usize| (self.optimum[index] - self.problem.stored[index]).abs() / self.problem.steps[index];
         Ok(penalised.map(distance).fold(0.0, f64::max) * 2.0 / SLACK)
     }
 

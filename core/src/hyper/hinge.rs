@@ -41,6 +41,8 @@ pub struct HingeFit {
     pub undecided_by_chance: f64,
     /// How many equations there were to balance.
     pub equations: usize,
+    /// The mean squared length of the rows on or inside the margin.
+    pub row_size: f64,
 }
 
 /// The values that [`range`] needs, with room for this many undecided rows a score. It gives up on more.
@@ -64,7 +66,13 @@ pub fn range(
         let Some(narrow) = balancer.fit(tolerance)? else { continue };
         // The first tolerance that balances is a lower bound on the solver's own.
         let wide = balancer.fit(3.0 * tolerance)?.unwrap_or(narrow);
-        return Ok(Some(HingeFit { strength: narrow.strength.covering(wide.strength), ..narrow }));
+        let mut fit = HingeFit { strength: narrow.strength.covering(wide.strength), ..narrow };
+        // Dual coordinate descent raises a multiplier by about 1/|x|² an epoch. Stopped after its usual thousand,
+        // it looks like the optimum of whatever C it had reached, and only rows on the margin tell them apart.
+        if !fit.is_distinctive() && fit.row_size > 500.0 * fit.strength.estimate {
+            fit.strength.low = 0.0;
+        }
+        return Ok(Some(fit));
     }
     Ok(None)
 }
@@ -82,7 +90,8 @@ impl<S: BalanceSolver> Balancer<'_, S> {
     /// The scores share nothing but `λ`, so each is solved alone and their ranges are intersected.
     fn fit(&mut self, tolerance: f64) -> Result<Option<HingeFit>> {
         let strength = Range { estimate: 0.0, low: 0.0, high: f64::INFINITY };
-        let mut fit = HingeFit { strength, tolerance, undecided: 0, undecided_by_chance: 0.0, equations: 0 };
+        let mut fit =
+            HingeFit { strength, tolerance, undecided: 0, undecided_by_chance: 0.0, equations: 0, row_size: 0.0 };
         for output in 0..self.problem.stored.len() / self.width {
             let Some((low, high)) = self.extremes(output, &mut fit)? else { return Ok(None) };
             (fit.strength.low, fit.strength.high) = (fit.strength.low.max(low), fit.strength.high.min(high));
@@ -105,7 +114,7 @@ impl<S: BalanceSolver> Balancer<'_, S> {
         let ([slopes, slacks, pads, inside], undecided) = carve(self.scratch, [width; 4])?;
         pads.fill(0.0);
         inside.fill(0.0);
-        let (mut count, room) = (0, undecided.len() / width);
+        let (mut count, mut pulling, room) = (0, 0.0, undecided.len() / width);
         self.rows.visit(&mut |block: Block<f64>| {
             require_shape(block.features.columns() + 1 == width)?;
             for (row, features) in block.features.each_row().enumerate() {
@@ -129,6 +138,7 @@ impl<S: BalanceSolver> Balancer<'_, S> {
                 };
                 add_scaled(&mut sum[..width - 1], pull, features);
                 sum[width - 1] += pull;
+                pulling += 1.0;
                 pads.iter_mut().zip(features.iter().chain(&[1.0])).for_each(|(pad, x)| *pad += (pull * x) * (pull * x));
             }
             Ok(())
@@ -136,6 +146,7 @@ impl<S: BalanceSolver> Balancer<'_, S> {
         if count > room {
             return Ok(None);
         }
+        fit.row_size = fit.row_size.max(pads.iter().sum::<f64>() / pulling);
         for (index, &role) in self.problem.roles[part].iter().enumerate() {
             let term = usize::from(self.problem.penalty == Penalty::L2);
             slopes[index] = role.penalty_slopes(stored[index])[term];
@@ -159,7 +170,7 @@ impl HingeFit {
     pub fn is_distinctive(&self) -> bool {
         let (seen, expected) = (self.undecided as f64, self.undecided_by_chance.max(1e-12));
         // The Chernoff bound on a Poisson tail.
-        let surprise = if seen > expected { seen * Real::ln(seen / expected) - seen + expected } else { 0.0 };
+        let surprise = if seen > 2.0 * expected { seen * Real::ln(seen / expected) - seen + expected } else { 0.0 };
         surprise > 7.0 || (self.undecided + 3 <= self.equations && self.strength.pins_within(1.1))
     }
 }

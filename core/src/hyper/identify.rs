@@ -39,6 +39,11 @@ impl<'a> Ranking<'a> {
         self.best
     }
 
+    /// The most probable account.
+    pub fn best_account(&self) -> &'a Account {
+        &self.accounts[self.best]
+    }
+
     /// The probability that the true account is one of those for which `holds` is true.
     pub fn probability(&self, holds: impl Fn(&Account) -> bool) -> f64 {
         self.accounts.iter().filter(|account| holds(account)).map(|account| self.weight(account)).sum()
@@ -56,13 +61,13 @@ impl<'a> Ranking<'a> {
 
     /// A quantity under the best account, with an interval that holds under every plausible one of its objective.
     pub fn range(&self, quantity: impl Fn(&Estimate) -> Range) -> Range {
-        let best = &self.accounts[self.best];
+        let best = self.best_account();
         let rivals = self.plausible().map(|(_, account)| account).filter(|account| account.objective == best.objective);
         rivals.fold(quantity(&best.fit.estimate), |range, account| range.covering(quantity(&account.fit.estimate)))
     }
 
     fn weight(&self, account: &Account) -> f64 {
-        let behind = account.fit.evidence - self.accounts[self.best].fit.evidence;
+        let behind = account.fit.evidence - self.best_account().fit.evidence;
         if behind.is_finite() { Real::exp(behind) / self.total } else { 0.0 }
     }
 }

@@ -70,7 +70,8 @@ impl<T: Real> RowLoss<'_, T> {
             require_shape(targets.len() == outputs && self.loss == Loss::Squared)?;
             return Ok((targets[output], self.scale));
         }
-        let class = targets.first().and_then(T::to_usize).filter(|&class| class < outputs.max(2)).ok_or(Error::Shape)?;
+        let class =
+            targets.first().and_then(T::to_usize).filter(|&class| class < outputs.max(2)).ok_or(Error::Shape)?;
         let sign = if class == output + usize::from(outputs == 1) { T::one() } else { -T::one() };
         let weight = match self.class_weights {
             [] => T::one(),

@@ -45,7 +45,8 @@ impl<T: Real, A: Algebra<T>> Fold<T> for NetworkFold<'_, T, A> {
     fn add(&self, block: Block<T>, totals: &mut [T], scratch: &mut [T]) -> Result<()> {
         let ([gradient], _) = carve(totals, [self.parameter_count])?;
         for part in block.parts(scratch, self.scratch_per_row())? {
-            let ([units, spare], curvatures) = carve(scratch, [part.features.rows() * Dense::<T>::units(self.widths); 2])?;
+            let ([units, spare], curvatures) =
+                carve(scratch, [part.features.rows() * Dense::<T>::units(self.widths); 2])?;
             let scores = self.network.forward(self.algebra, part.features, units)?;
             for (row, scores) in scores.chunks_exact_mut(self.widths[self.widths.len() - 1]).enumerate() {
                 self.loss.differentiate(scores, part.targets.row(row), part.weight(row), curvatures)?;

@@ -5,10 +5,10 @@
 //! [`Noise`]. Each round then undoes the likeliest `δ` and expands the loss there again.
 
 use super::closed_form::has_equation;
-use super::estimate::leftover_inflation;
+use super::estimate::{UNBOUNDED, leftover_inflation};
 use super::noise::{NoisySystem, Weighted};
 use super::{Equations, Estimate, Form, Noise, Penalty, Role, closed_form};
-use crate::algebra::{Algebra, Factored, dot};
+use crate::algebra::{Algebra, Factored, add_scaled, dot};
 use crate::error::require_shape;
 use crate::scratch::carve;
 use crate::{Matrix, Real, Result};
@@ -75,6 +75,7 @@ pub fn fit(
         algebra,
         problem,
         form: equations.form(),
+        saturates: !equations.is_linear(),
         strength: first_strength(problem, gradient)?,
         dispersion,
         centre,
@@ -101,15 +102,23 @@ pub fn fit(
         system.solve(likeliest.level)?;
         let score_shift = state.plan_moves(moves, pulls);
         let strength = likeliest.solution.value;
-        let settled = (0..2).all(|term| {
-            let slack = 0.01 * strength[term].abs() + 0.1 * Real::sqrt(likeliest.solution.inverse[term][term]);
-            (strength[term].abs() - state.strength[term]).abs() <= slack
-        });
+        let drift = [0, 1].map(|term| (strength[term].abs() - state.strength[term]).abs());
+        let slack =
+            |term: usize| 0.01 * strength[term].abs() + 0.1 * Real::sqrt(likeliest.solution.inverse[term][term]);
+        let settled = (0..2).all(|term| drift[term] <= slack(term));
         // Zeros are first held to their bound in the second round.
         let zeros_checked = round > 0 || problem.penalty == Penalty::L2;
         let second_order_matters = score_shift > 1e-5;
         if round + 1 == MOST_ROUNDS || (settled && zeros_checked && !second_order_matters) {
-            return state.conclude(noiseless, likeliest);
+            // Rounding that could not be undone is not what the model of it describes.
+            let unsettled = |mut fit: Fit| {
+                for term in (0..2).filter(|_| !settled) {
+                    fit.estimate.spread[term][term] += 9.0 * drift[term] * drift[term];
+                    fit.noise_share = 1.0;
+                }
+                fit
+            };
+            return Ok(state.conclude(noiseless, likeliest)?.map(|fit| fit.map(unsettled)));
         }
         state.strength = strength.map(f64::abs);
         for index in 0..size {
@@ -139,6 +148,8 @@ struct State<'a, A> {
     algebra: A,
     problem: Problem<'a>,
     form: Form,
+    /// Whether the loss vanishes on rows that are far on the right side.
+    saturates: bool,
     strength: [f64; 2],
     dispersion: f64,
     centre: &'a mut [f64],
@@ -229,7 +240,7 @@ impl<A: Algebra<f64>> State<'_, A> {
         self.algebra.dot_rows(self.known, hessian, hessian);
         if self.problem.missing_share > 0.0 && self.form == Form::Primal {
             self.shape_as_rows();
-            crate::algebra::add_scaled(self.known, self.problem.missing_share, self.shape);
+            add_scaled(self.known, self.problem.missing_share, self.shape);
         }
         (0..size).for_each(|index| self.known[index * (size + 1)] += 1.0 - self.counted[index]);
     }
@@ -240,26 +251,74 @@ impl<A: Algebra<f64>> State<'_, A> {
         self.clear_uncounted_shape();
     }
 
-    /// The identity. Under L2 alone, less the directions that no row spans, along which a solver never moves.
+    /// The identity, less the directions along which the loss is flat where a solver never moves along them.
     fn shape_as_solver(&mut self) -> Result<()> {
         let size = self.size();
         self.shape.fill(0.0);
-        let flat = self.strength[1] * 1e-6;
-        let spans_less = self.problem.penalty == Penalty::L2 && self.form == Form::Primal && flat > 0.0;
-        if spans_less {
-            // I - flat (G + flat I)⁻¹, where G is the loss's Hessian.
-            let curvature = &*self.curvature;
-            let entry = |row: usize, column: usize| curvature[row * size + column] + if row == column { flat } else { 0.0 };
-            let factored = Factored::new(self.algebra, entry, self.lower, self.scales)?;
-            self.shape.iter_mut().step_by(size + 1).for_each(|entry| *entry = Real::sqrt(flat));
-            factored.whiten(self.algebra, self.shape);
-            let whitened = Matrix::new(self.shape, size);
-            self.algebra.dot_rows(self.lower, whitened, whitened);
-            self.shape.iter_mut().zip(&*self.lower).for_each(|(shape, inverse)| *shape = -inverse);
+        if self.form == Form::Primal && self.problem.penalty != Penalty::ElasticNet {
+            self.project_on_flat_directions()?;
+            // Along these the penalty's gradient is zero at any strength, so they are kept from voting on it.
+            let term = usize::from(self.problem.penalty == Penalty::L2);
+            let (slopes, constants) = self.columns.split_at_mut(2 * size);
+            let slopes = &mut slopes[term * size..][..size];
+            self.algebra.dot_rows(self.scales, Matrix::new(self.shape, size), Matrix::new(slopes, size));
+            add_scaled(slopes, -1.0, self.scales);
+            if self.problem.penalty == Penalty::L2 {
+                add_scaled(constants, self.strength[1], self.scales);
+                self.allow_drift_with_intercepts();
+            } else {
+                // An L1 solver does move along them, and so slowly that it seldom arrives.
+                add_scaled(self.known, self.strength[0] * self.strength[0], self.shape);
+                self.shape.fill(0.0);
+            }
         }
+        self.shape.iter_mut().for_each(|entry| *entry = -*entry);
         self.shape.iter_mut().step_by(size + 1).for_each(|entry| *entry += 1.0 + 1e-9);
         self.clear_uncounted_shape();
         Ok(())
+    }
+
+    /// A flat direction that takes in a free intercept, as a one-hot group's does, is one that a solver drifts along.
+    /// `shape` holds the projection on flat directions, and `scales` the penalty's gradient there.
+    fn allow_drift_with_intercepts(&mut self) {
+        let size = self.size();
+        for index in (0..size).filter(|&index| self.problem.roles[index] == Role::Free) {
+            let direction = &self.shape[index * size..][..size];
+            if direction[index] > 1e-6 {
+                let drift = self.strength[1] * self.scales[index] / direction[index];
+                for (row, along) in self.known.chunks_exact_mut(size).zip(direction) {
+                    add_scaled(row, drift * drift * along, direction);
+                }
+            }
+        }
+    }
+
+    /// Fills `shape`, from zero, with `(ε (G + ε I)⁻¹)²` over the counted parameters, where `G` is the loss's Hessian.
+    fn project_on_flat_directions(&mut self) -> Result<()> {
+        let (size, curvature, counted) = (self.size(), &*self.curvature, &*self.counted);
+        let penalty_curvature = self.strength[1] + self.strength[0] / self.reach();
+        let largest = (0..size).map(|index| self.own_curvature(index)).fold(0.0, f64::max);
+        let flat = (penalty_curvature * 1e-6).max(largest * 1e-14).max(1e-200);
+        let entry = |row: usize, column: usize| {
+            curvature[row * size + column] * counted[row] * counted[column] + if row == column { flat } else { 0.0 }
+        };
+        let factored = Factored::new(self.algebra, entry, self.lower, self.scales)?;
+        self.shape
+            .iter_mut()
+            .step_by(size + 1)
+            .zip(counted)
+            .for_each(|(entry, counted)| *entry = counted * Real::sqrt(flat));
+        factored.whiten(self.algebra, self.shape);
+        let whitened = Matrix::new(self.shape, size);
+        self.algebra.dot_rows(self.lower, whitened, whitened);
+        let unsquared = Matrix::new(self.lower, size);
+        self.algebra.dot_rows(self.shape, unsquared, unsquared);
+        Ok(())
+    }
+
+    /// The largest parameter's size.
+    fn reach(&self) -> f64 {
+        self.problem.stored.iter().fold(f64::MIN_POSITIVE, |reach, value| reach.max(value.abs()))
     }
 
     fn clear_uncounted_shape(&mut self) {
@@ -314,16 +373,18 @@ impl<A: Algebra<f64>> State<'_, A> {
             let fit = self.describe(noise, weighted, ln_cell);
             Ok(Some(Fit { evidence: fit.evidence - LEVEL_COST + ln_prior, ..fit }))
         };
-        let curved = shaped(Noise::Curved, share.min(OTHER_ROWS_SHARE), -1.0)?;
+        // A solver's leftover lies between the two shapes, and the plain one then estimates better.
+        let reluctance = 1.0 + 0.15 * solver.solution.spare as f64;
+        let curved = shaped(Noise::Curved, share.min(OTHER_ROWS_SHARE), -reluctance)?;
         Ok([Some(plain), curved, shaped(Noise::OtherRows, share.max(OTHER_ROWS_SHARE), 0.0)?])
     }
 
     /// The log volume, in the equations' units, of the parameters that round to the stored ones.
     fn ln_cell(&mut self, solver_level: f64) -> Result<f64> {
         let (size, noise) = (self.size(), Real::sqrt(solver_level));
-        let reach = self.problem.stored.iter().fold(f64::MIN_POSITIVE, |reach, value| reach.max(value.abs()));
+        let least_curvature = (noise + self.strength[0]) / self.reach();
         // Along a direction with no curvature the weights still stay within their own size.
-        let diagonal = |state: &Self, index| state.own_curvature(index) + state.ridge(index) + noise / reach;
+        let diagonal = |state: &Self, index| state.own_curvature(index) + state.ridge(index) + least_curvature;
         let mut ln_volume = 0.0;
         for index in 0..size {
             self.scales[index] = self.counted[index] / Real::sqrt(diagonal(self, index).max(1e-280));
@@ -362,20 +423,25 @@ impl<A: Algebra<f64>> State<'_, A> {
     fn ln_zeros_hold(&self, noise: f64) -> f64 {
         let zeros = (0..self.size()).filter(|&index| self.is_sparse_zero(index) && self.counted[index] == 0.0);
         let window = |index| 2.0 * self.threshold(index) + self.own_curvature(index) * self.problem.steps[index];
-        zeros.filter(|&index| self.own_curvature(index) > 0.0).map(|index| ln_share(window(index) / (2.5 * noise))).sum()
+        zeros
+            .filter(|&index| self.own_curvature(index) > 0.0)
+            .map(|index| ln_share(window(index) / (2.5 * noise)))
+            .sum()
     }
 
     /// The likelihood, with `λ` integrated out under a prior that is flat in `ln λ` and in `λ1 / (λ1 + λ2)`.
     fn evidence(&self, weighted: Weighted, ln_cell: f64) -> f64 {
         let (value, [[first, cross], [_, second]]) = (weighted.solution.value, weighted.solution.inverse);
         let deviations = [first, second].map(Real::sqrt);
-        let positive = (0..2).filter(|&term| deviations[term] > 0.0).map(|term| ln_normal_tail(value[term] / deviations[term]));
+        let positive =
+            (0..2).filter(|&term| deviations[term] > 0.0).map(|term| ln_normal_tail(value[term] / deviations[term]));
         let mut ln_prior: f64 = positive.sum();
         let mut total_deviation = deviations[0] + deviations[1];
         let total = (value[0].max(0.0) + value[1].max(0.0)).max(f64::MIN_POSITIVE);
         if self.problem.penalty == Penalty::ElasticNet {
             let share = value[0].max(0.0) / total;
-            let across = (1.0 - share) * (1.0 - share) * first - 2.0 * share * (1.0 - share) * cross + share * share * second;
+            let across =
+                (1.0 - share) * (1.0 - share) * first - 2.0 * share * (1.0 - share) * cross + share * share * second;
             let across = Real::sqrt(across.max(f64::MIN_POSITIVE));
             ln_prior += ln_share(2.5 * across / total);
             total_deviation = Real::sqrt((first * second - cross * cross).max(f64::MIN_POSITIVE)) / across;
@@ -403,19 +469,27 @@ impl<A: Algebra<f64>> State<'_, A> {
             Noise::Curved => (leftover_inflation(solution.spare).max(valley), weighted.level),
             Noise::OtherRows => (0.0, weighted.level),
         };
-        // Other rows scale the whole gradient, and arithmetic has an error of its own.
-        let relative = 2.0 * row_share + 1e-9;
+        // Other rows scale the whole gradient, and a scaler stored in f32 scales it a little.
+        let relative = 2.0 * row_share + 1e-6;
+        // Where the rows are separated, the weights follow ln λ, and an expansion at λ near zero bounds nothing.
+        let squared_slopes = self.dispersion * self.own_curvature(size - 1);
+        let near_zero = size_squared < 9.0 * trace(solution.inverse) || solution.value[0] + solution.value[1] <= 0.0;
+        let explains_nothing = size_squared * self.reach() * self.reach() < 1e-18 * dot(self.gradient, self.gradient);
+        let unbounded =
+            self.saturates && (explains_nothing || squared_slopes < 1e-12 || (near_zero && squared_slopes < 1.0));
         let spread = [0, 1].map(|row| {
             [0, 1].map(|column| {
                 let scaling = relative * relative * solution.value[row] * solution.value[column];
-                9.0 * solution.inverse[row][column] + inflation * from_noise[row][column] + scaling
+                let floor =
+                    if unbounded && row == column && self.problem.penalty.terms()[row] { UNBOUNDED } else { 0.0 };
+                floor + 9.0 * solution.inverse[row][column] + inflation * from_noise[row][column] + scaling
             })
         });
         Fit {
             noise,
             estimate: Estimate { value: solution.value, spread },
             evidence: self.evidence(weighted, ln_cell),
-            noise_share: trace(from_noise) / trace(solution.inverse),
+            noise_share: if unbounded { 1.0 } else { trace(from_noise) / trace(solution.inverse) },
         }
     }
 }

@@ -34,8 +34,10 @@ impl Kernel {
 
     /// The same kernel with another `gamma`.
     pub fn with_gamma(mut self, value: f64) -> Self {
-        if let Self::Rbf { gamma } | Self::Laplacian { gamma } | Self::Poly { gamma, .. } | Self::Sigmoid { gamma, .. } =
-            &mut self
+        if let Self::Rbf { gamma }
+        | Self::Laplacian { gamma }
+        | Self::Poly { gamma, .. }
+        | Self::Sigmoid { gamma, .. } = &mut self
         {
             *gamma = value;
         }

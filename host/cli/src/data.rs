@@ -31,7 +31,9 @@ impl Columns {
         let arrays: Vec<&str> = self.label.iter().chain(&self.weight).map(String::as_str).collect();
         let width = model.inputs.len();
         let tables = paths.iter().map(|path| read_table(path, width, &arrays)).collect::<Result<Vec<_>, _>>()?;
-        model.widen(tables.iter().filter(|table| table.sparse).filter_map(|table| table.feature_count).max().unwrap_or(0));
+        model.widen(
+            tables.iter().filter(|table| table.sparse).filter_map(|table| table.feature_count).max().unwrap_or(0),
+        );
         if model.inputs.len() > width && tables.len() > 1 { self.read(model, paths) } else { Ok(tables) }
     }
 }

@@ -17,7 +17,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Shows what the model on your device gives away.
 #[derive(Parser)]
-#[command(version, after_help = "Exit status: 0 if the command ran, 1 if a denied check or a vector failed, 2 for bad usage or input.")]
+#[command(
+    version,
+    after_help = "Exit status: 0 if the command ran, 1 if a denied check or a vector failed, 2 for bad usage or input."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,

@@ -30,8 +30,10 @@ pub struct Page(String);
 impl Page {
     pub fn line(&mut self, label: &str, text: impl AsRef<str>) {
         let (first, later) = (format!("{label:<0$} ", LABEL_WIDTH - 1), " ".repeat(LABEL_WIDTH));
-        let layout = textwrap::Options::new(TEXT_WIDTH).initial_indent(&first).subsequent_indent(&later).break_words(false);
-        self.0 += &textwrap::fill(&printable(text.as_ref()), layout.word_splitter(textwrap::WordSplitter::NoHyphenation));
+        let layout =
+            textwrap::Options::new(TEXT_WIDTH).initial_indent(&first).subsequent_indent(&later).break_words(false);
+        self.0 +=
+            &textwrap::fill(&printable(text.as_ref()), layout.word_splitter(textwrap::WordSplitter::NoHyphenation));
         self.0.push('\n');
     }
 

@@ -4,13 +4,22 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use weightspill_audit::hyperparameters::ClassWeights;
 
 /// One of some values, each by its name.
-pub fn one_of<T: Copy + Send + Sync + 'static>(values: &'static [T], name: fn(T) -> &'static str) -> impl TypedValueParser<Value = T> {
-    let named = move |text: String| *values.iter().find(|&&value| name(value).eq_ignore_ascii_case(&text)).expect("clap checked it");
+pub fn one_of<T: Copy + Send + Sync + 'static>(
+    values: &'static [T],
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    let named = move |text: String| {
+        *values.iter().find(|&&value| name(value).eq_ignore_ascii_case(&text)).expect("clap checked it")
+    };
     PossibleValuesParser::new(values.iter().map(|&value| name(value))).map(named)
 }
 
 pub fn positive(text: &str) -> Result<f64, String> {
-    text.trim().parse().ok().filter(|value: &f64| value.is_finite() && *value > 0.0).ok_or(format!("{text:?} is not a number above zero"))
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|value: &f64| value.is_finite() && *value > 0.0)
+        .ok_or(format!("{text:?} is not a number above zero"))
 }
 
 pub fn named_number(text: &str) -> Result<(String, f64), String> {

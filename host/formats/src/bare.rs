@@ -72,7 +72,12 @@ fn by_output(weights: Array, turned: bool, intercepts: Option<Vec<f64>>) -> Resu
         [_] => (weights.numbers, 1),
         [_, columns] if turned => (transposed(&weights.numbers, columns), columns),
         [rows, _] => (weights.numbers, rows),
-        _ => return Err(Problem::invalid(format!("its weights have shape {:?}", weights.shape), "save a vector or a matrix")),
+        _ => {
+            return Err(Problem::invalid(
+                format!("its weights have shape {:?}", weights.shape),
+                "save a vector or a matrix",
+            ));
+        }
     };
     match intercepts.unwrap_or(vec![0.0])[..] {
         [shared] if !numbers.is_empty() => Ok((numbers, vec![shared; outputs])),
@@ -95,14 +100,21 @@ fn kernel_machine(file: &mut Keyed, dual: Array, intercepts: Option<Vec<f64>>) -
     }
     let name = file.find(&["kernel"])?.and_then(|array| array.texts.into_iter().next()).unwrap_or("rbf".into());
     let (gamma, coef0) = (file.number("gamma")?, file.number("coef0")?);
-    let kernel = layers::kernel(&name, gamma.unwrap_or(1.0), coef0.unwrap_or(0.0), file.number("degree")?.unwrap_or(3.0))?;
+    let kernel =
+        layers::kernel(&name, gamma.unwrap_or(1.0), coef0.unwrap_or(0.0), file.number("degree")?.unwrap_or(3.0))?;
     if matches!(kernel, Kernel::Poly { .. } | Kernel::Sigmoid { .. }) && coef0.is_none() {
-        return Err(Problem::invalid(format!("its {name} kernel has no coef0"), "save coef0, and degree if it is not 3"));
+        return Err(Problem::invalid(
+            format!("its {name} kernel has no coef0"),
+            "save coef0, and degree if it is not 3",
+        ));
     }
     let pairwise = matches!((&dual.shape[..], &intercepts), (&[rows, _], Some(own)) if rows > 1 && own.len() == rows * (rows + 1) / 2);
     let (coefficients, intercepts) = if pairwise {
         let Some(counts) = file.find(&["n_support"])? else {
-            return Err(Problem::invalid("it is a one-against-one SVM with no n_support", "save the model's n_support_ too"));
+            return Err(Problem::invalid(
+                "it is a one-against-one SVM with no n_support",
+                "save the model's n_support_ too",
+            ));
         };
         (layers::pairwise_coefficients(&dual.numbers, &counts.numbers)?, intercepts.unwrap_or_default())
     } else {

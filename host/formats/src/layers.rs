@@ -20,15 +20,24 @@ pub(crate) fn kernel(name: &str, gamma: f64, coef0: f64, degree: f64) -> Result<
         "rbf" | "gaussian" => Kernel::Rbf { gamma },
         "laplacian" => Kernel::Laplacian { gamma },
         "sigmoid" => Kernel::Sigmoid { gamma, coef0 },
-        "poly" | "polynomial" if degree == f64::from(degree as u8) => Kernel::Poly { gamma, coef0, degree: degree as u8 },
-        "poly" | "polynomial" => return unsupported(format!("a polynomial kernel of degree {degree} is not supported")),
+        "poly" | "polynomial" if degree == f64::from(degree as u8) => {
+            Kernel::Poly { gamma, coef0, degree: degree as u8 }
+        }
+        "poly" | "polynomial" => {
+            return unsupported(format!("a polynomial kernel of degree {degree} is not supported"));
+        }
         "precomputed" => return unsupported("its kernel is precomputed, so the file holds no feature vectors to run"),
         _ => return unsupported(format!("the kernel {name:?} is not one of linear, rbf, laplacian, poly and sigmoid")),
     })
 }
 
 /// A machine with one row of `coefficients` for each intercept.
-pub(crate) fn kernel_machine(kernel: Kernel, supports: Vec<f64>, coefficients: &[f64], intercepts: &[f64]) -> Result<KernelMachine> {
+pub(crate) fn kernel_machine(
+    kernel: Kernel,
+    supports: Vec<f64>,
+    coefficients: &[f64],
+    intercepts: &[f64],
+) -> Result<KernelMachine> {
     let layer = layer(coefficients, intercepts)?;
     if supports.is_empty() || !supports.len().is_multiple_of(layer.inputs()) {
         return damaged(format!("{} values do not make {} support vectors", supports.len(), layer.inputs()));
@@ -41,10 +50,14 @@ pub(crate) fn kernel_machine(kernel: Kernel, supports: Vec<f64>, coefficients: &
 /// Support vectors are grouped by class, `counts` of each. One of class `i` has a coefficient against each other
 /// class `j`, in row `j`, or `j - 1` if that is past its own.
 pub(crate) fn pairwise_coefficients(packed: &[f64], counts: &[f64]) -> Result<Vec<f64>> {
-    let counts: Vec<usize> = counts.iter().map(|&count| MODEL_VALUES.check(&[count as usize])).collect::<Result<_>>()?;
+    let counts: Vec<usize> =
+        counts.iter().map(|&count| MODEL_VALUES.check(&[count as usize])).collect::<Result<_>>()?;
     let (classes, total) = (counts.len(), counts.iter().sum::<usize>());
     if classes < 2 || total == 0 || MODEL_VALUES.check(&[classes - 1, total])? != packed.len() {
-        return damaged(format!("{} dual coefficients do not fit {classes} classes of {counts:?} support vectors", packed.len()));
+        return damaged(format!(
+            "{} dual coefficients do not fit {classes} classes of {counts:?} support vectors",
+            packed.len()
+        ));
     }
     let mut rows = vec![0.0; MODEL_VALUES.check(&[classes * (classes - 1) / 2, total])?];
     let span = |class: usize| counts[..class].iter().sum::<usize>()..counts[..=class].iter().sum();

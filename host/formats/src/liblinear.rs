@@ -33,7 +33,8 @@ pub(crate) fn read(text: &str) -> Result<Model> {
     }
     let mut intercepts: Vec<f64> = by_feature.split_off(inputs * outputs).iter().map(|weight| weight * bias).collect();
     intercepts.resize(outputs, 0.0);
-    let task = if solver.contains("SVR") { Task::Regression } else { Task::Classes(file.classes(classes, outputs == 1)?) };
+    let task =
+        if solver.contains("SVR") { Task::Regression } else { Task::Classes(file.classes(classes, outputs == 1)?) };
     let mut model = Model::bare(Body::Linear(layers::layer(&transposed(&by_feature, outputs), &intercepts)?), task);
     model.intercept_feature = (bias > 0.0).then_some(bias);
     model.output_note = Some("decision values, as predict_values gives them");

@@ -15,13 +15,17 @@ pub(crate) fn read(text: &str) -> Result<Model> {
     let classifies = match file.word("svm_type")? {
         "c_svc" | "nu_svc" => true,
         "epsilon_svr" | "nu_svr" => false,
-        other => return unsupported(format!("the SVM type {other:?} is not supported; classifiers and regressors are")),
+        other => {
+            return unsupported(format!("the SVM type {other:?} is not supported; classifiers and regressors are"));
+        }
     };
     let [gamma, coef0, degree] = ["gamma", "coef0", "degree"].map(|key| file.number_or(key, 0.0));
     let kernel = layers::kernel(file.word("kernel_type")?, gamma?, coef0?, degree?)?;
     let (classes, count) = (file.count("nr_class")?, file.count("total_sv")?);
     if classes < 2 || count == 0 {
-        return unsupported(format!("it has {classes} class(es) and {count} support vector(s), so there is nothing to audit"));
+        return unsupported(format!(
+            "it has {classes} class(es) and {count} support vector(s), so there is nothing to audit"
+        ));
     }
     file.require_lines(count, "support vectors")?;
     let intercepts: Vec<f64> = file.numbers("rho", classes * (classes - 1) / 2)?.iter().map(|rho| -rho).collect();
@@ -33,7 +37,8 @@ pub(crate) fn read(text: &str) -> Result<Model> {
         (packed, Task::Regression)
     };
     let machine = layers::kernel_machine(kernel, supports, &coefficients, &intercepts)?;
-    let mut model = Model::bare(Body::Kernel(KernelMachine { pairwise: classifies && classes > 2, sparse: true, ..machine }), task);
+    let mut model =
+        Model::bare(Body::Kernel(KernelMachine { pairwise: classifies && classes > 2, sparse: true, ..machine }), task);
     model.output_note = Some("decision values, as svm_predict_values gives them");
     Ok(model)
 }
@@ -47,8 +52,12 @@ fn read_vectors(file: &ModelText, each: usize) -> Result<(Vec<f64>, Vec<f64>)> {
             coefficients.push(number(line, words.next().unwrap_or_default())?);
         }
         for word in words {
-            let entry = word.split_once(':').and_then(|(index, value)| Some((index.parse::<usize>().ok()?.checked_sub(1)?, value)));
-            let Some((column, value)) = entry else { return damaged(format!("line {line}: {word:?} is not index:value")) };
+            let entry = word
+                .split_once(':')
+                .and_then(|(index, value)| Some((index.parse::<usize>().ok()?.checked_sub(1)?, value)));
+            let Some((column, value)) = entry else {
+                return damaged(format!("line {line}: {word:?} is not index:value"));
+            };
             entries.push((row, column, number(line, value)?));
         }
     }

@@ -20,7 +20,8 @@ impl Limit {
     /// The product of some sizes, if it is within the limit.
     pub(crate) fn check(self, sizes: &[usize]) -> Result<usize, Problem> {
         // Each size is held to it as well, since one zero would hide the rest.
-        let product = sizes.iter().try_fold(1usize, |product, &size| product.checked_mul(size).filter(|_| size <= self.most));
+        let product =
+            sizes.iter().try_fold(1usize, |product, &size| product.checked_mul(size).filter(|_| size <= self.most));
         product.filter(|&product| product <= self.most).ok_or(Problem::TooLarge(self))
     }
 }

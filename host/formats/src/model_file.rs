@@ -96,7 +96,9 @@ fn describe_foreign(bytes: &[u8]) -> &'static str {
         [0x80, 2..=5, ..] => "it is a Python pickle, and pickles are never loaded",
         [_, _, _, _, b'T', b'F', b'L', b'3', ..] => "it is a TFLite model, which this release does not read",
         [0x89, b'H', b'D', b'F', ..] => "it is an HDF5 file, which this release does not read",
-        _ if bytes.starts_with(npy::MAGIC) => "it is a single array, which does not say what is weight and what intercept",
+        _ if bytes.starts_with(npy::MAGIC) => {
+            "it is a single array, which does not say what is weight and what intercept"
+        }
         _ => "it is not a model in any known format",
     }
 }

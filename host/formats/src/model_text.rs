@@ -74,7 +74,9 @@ impl<'a> ModelText<'a> {
 pub(crate) fn number(line: usize, word: &str) -> Result<f64> {
     match word.parse::<f64>() {
         Ok(value) if value.is_finite() => Ok(value),
-        Ok(_) => Err(Problem::invalid(format!("line {line} holds {word}"), "training diverged, so train the model again")),
+        Ok(_) => {
+            Err(Problem::invalid(format!("line {line} holds {word}"), "training diverged, so train the model again"))
+        }
         Err(_) => damaged(format!("line {line}: {word:?} is not a number")),
     }
 }

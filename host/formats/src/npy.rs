@@ -39,7 +39,10 @@ impl<R: Read> Npy<R> {
             TypeChar::Uint | TypeChar::Bool => Some(Element::Unsigned(size)),
             TypeChar::UnicodeStr | TypeChar::ByteStr if (1..=4096).contains(&size) => None,
             TypeChar::Object => {
-                return refuse("pickled objects, which are never loaded", "save it after .astype(float) or .astype(str)");
+                return refuse(
+                    "pickled objects, which are never loaded",
+                    "save it after .astype(float) or .astype(str)",
+                );
             }
             _ => return refuse(&format!("values of type {kind}"), "save it after .astype(float)"),
         };
@@ -104,7 +107,10 @@ impl<R: Read> Npy<R> {
         let element = self.element.expect("only numeric arrays are read as numbers");
         let mut bytes = vec![0; count * element.size()];
         if let Err(error) = self.reader.read_exact(&mut bytes) {
-            return damaged(format!("array {:?} has fewer values than its shape {:?} ({error})", self.name, self.shape));
+            return damaged(format!(
+                "array {:?} has fewer values than its shape {:?} ({error})",
+                self.name, self.shape
+            ));
         }
         if self.big_endian {
             bytes.chunks_exact_mut(element.size()).for_each(<[u8]>::reverse);
@@ -118,7 +124,9 @@ fn read_header(name: &str, reader: &mut impl Read) -> Result<NpyHeader> {
     let mut bytes = Vec::new();
     reader.take(12).read_to_end(&mut bytes)?;
     let length = match bytes[..] {
-        [.., 1, _, low, high, _, _] if bytes.len() == 12 => usize::from(u16::from_le_bytes([low, high])).saturating_sub(2),
+        [.., 1, _, low, high, _, _] if bytes.len() == 12 => {
+            usize::from(u16::from_le_bytes([low, high])).saturating_sub(2)
+        }
         [.., a, b, c, d] => u32::from_le_bytes([a, b, c, d]) as usize,
         _ => 0,
     };
@@ -145,6 +153,8 @@ fn push_row(array: &Array, row: usize, rows: usize, segment: &mut Segment) {
 
 /// Reorders values whose first axis varies fastest.
 fn row_major<T: Clone>(values: &[T], shape: &[usize]) -> Vec<T> {
-    let source = |index: usize| shape.iter().rev().fold((index, 0), |(rest, place), size| (rest / size, place * size + rest % size)).1;
+    let source = |index: usize| {
+        shape.iter().rev().fold((index, 0), |(rest, place), size| (rest / size, place * size + rest % size)).1
+    };
     (0..values.len()).map(|index| values[source(index)].clone()).collect()
 }

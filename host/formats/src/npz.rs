@@ -22,7 +22,8 @@ impl<R: Read + Seek> Npz<R> {
     }
 
     fn array(&mut self, key: &str, limit: Limit) -> Result<Npy<impl Read>> {
-        let member = self.0.by_name(&format!("{key}.npy")).or_else(|error| damaged(format!("array {key:?}: {error}")))?;
+        let member =
+            self.0.by_name(&format!("{key}.npy")).or_else(|error| damaged(format!("array {key:?}: {error}")))?;
         Npy::open(key, BufReader::new(member), limit)
     }
 
@@ -31,11 +32,15 @@ impl<R: Read + Seek> Npz<R> {
         let keys = self.keys();
         let find = |wanted: &str| keys.iter().find(|key| key.eq_ignore_ascii_case(wanted));
         let Some(features) = find("x") else {
-            return Err(Problem::invalid(format!("its arrays are {keys:?}"), "save the features as x and the labels as y"));
+            return Err(Problem::invalid(
+                format!("its arrays are {keys:?}"),
+                "save the features as x and the labels as y",
+            ));
         };
         let rows = self.array(features, TABLE_CELLS)?.shape.first().copied().unwrap_or(0);
         let labels = find("y");
-        let mut others: Vec<&String> = extra.iter().filter_map(|key| find(key)).filter(|&key| Some(key) != labels).collect();
+        let mut others: Vec<&String> =
+            extra.iter().filter_map(|key| find(key)).filter(|&key| Some(key) != labels).collect();
         others.dedup();
         let (mut beside, mut names) = (Vec::new(), Vec::new());
         for key in labels.into_iter().chain(others) {

@@ -30,7 +30,8 @@ impl<'a> Safetensors<'a> {
 
 impl Tensors for Safetensors<'_> {
     fn keys(&self) -> Vec<String> {
-        let mut keys: Vec<_> = self.tensors.names().into_iter().map(str::to_owned).chain(self.metadata.keys().cloned()).collect();
+        let mut keys: Vec<_> =
+            self.tensors.names().into_iter().map(str::to_owned).chain(self.metadata.keys().cloned()).collect();
         keys.sort();
         keys
     }

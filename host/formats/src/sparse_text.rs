@@ -12,7 +12,8 @@ use crate::limits::{TABLE_CELLS, TABLE_COLUMNS};
 const CURE: &str = "each line is a label and then index:value pairs";
 
 pub(crate) fn recognises(sample: &[u8]) -> bool {
-    let first_pair = |line| words(line).skip(1).find(|word| !word.starts_with(b"qid:")).map(|word| pair(word).is_some());
+    let first_pair =
+        |line| words(line).skip(1).find(|word| !word.starts_with(b"qid:")).map(|word| pair(word).is_some());
     let mut lines = sample.split(|&byte| byte == b'\n');
     let no_other_separator = |line: &&[u8]| !words(line).any(|word| word.contains(&b',') || word.contains(&b';'));
     lines.clone().take(20).all(|line| no_other_separator(&line)) && lines.find_map(first_pair) == Some(true)
@@ -40,20 +41,29 @@ struct SparseRows {
 pub(crate) fn read(text: impl Read + Send, least_features: usize) -> Result<Table> {
     let mut chunks = Chunks::new(text, false);
     let first = chunks.next().transpose()?;
-    let parts = chunks.parse_all(first, |chunk| parse(chunk).map(|part| (part.values.len() + part.rows.len(), part)))?;
+    let parts =
+        chunks.parse_all(first, |chunk| parse(chunk).map(|part| (part.values.len() + part.rows.len(), part)))?;
     let indices = || parts.iter().flat_map(|part| &part.indices).map(|&index| index as usize);
     // The format counts from one, but scikit-learn writes it from zero.
     let base = indices().min().map_or(1, |least| least.min(1));
     let features = TABLE_COLUMNS.check(&[indices().max().map_or(0, |most| most + 1 - base).max(least_features)])?;
     TABLE_CELLS.check(&[parts.iter().map(|part| part.rows.len()).sum(), features + 1])?;
     let segments = parts.into_iter().map(|part| densify(&part, base, features)).collect();
-    Ok(Table { width: features + 1, feature_count: Some(features), label_count: 1, sparse: true, segments, ..Table::default() })
+    Ok(Table {
+        width: features + 1,
+        feature_count: Some(features),
+        label_count: 1,
+        sparse: true,
+        segments,
+        ..Table::default()
+    })
 }
 
 fn parse(chunk: &Chunk) -> Result<SparseRows> {
     let mut part = SparseRows::default();
     for (line, text) in (chunk.first_line..).zip(chunk.bytes.split(|&byte| byte == b'\n')) {
-        let invalid = |word: &[u8]| Problem::invalid(format!("line {line} has {:?}", String::from_utf8_lossy(word)), CURE);
+        let invalid =
+            |word: &[u8]| Problem::invalid(format!("line {line} has {:?}", String::from_utf8_lossy(word)), CURE);
         let mut words = words(text).filter(|word| !word.starts_with(b"qid:"));
         let Some(label) = words.next() else { continue };
         let (label, start) = (fast_float2::parse(label).map_err(|_| invalid(label))?, part.values.len());

@@ -70,7 +70,9 @@ impl Dataset {
     pub fn rows_from(&self, first: usize) -> impl Iterator<Item = &[f64]> {
         let (segment, stride) = (self.starts.partition_point(|&start| start <= first) - 1, self.stride());
         let mut skipped = (first - self.starts[segment]) * stride;
-        self.segments[segment..].iter().flat_map(move |values| values[std::mem::take(&mut skipped)..].chunks_exact(stride))
+        self.segments[segment..]
+            .iter()
+            .flat_map(move |values| values[std::mem::take(&mut skipped)..].chunks_exact(stride))
     }
 
     #[inline]
@@ -86,7 +88,11 @@ impl Dataset {
     /// The total weight of each class's rows; for regression, one total.
     pub fn class_totals(&self) -> Vec<f64> {
         let Labels::Classes(names) = &self.labels else {
-            return vec![if self.weighted { self.rows_from(0).map(|row| self.weight(row)).sum() } else { self.rows() as f64 }];
+            return vec![if self.weighted {
+                self.rows_from(0).map(|row| self.weight(row)).sum()
+            } else {
+                self.rows() as f64
+            }];
         };
         let mut totals = vec![0.0; names.len()];
         self.rows_from(0).for_each(|row| totals[self.targets(row)[0] as usize] += self.weight(row));

@@ -35,7 +35,11 @@ pub enum Node {
     Given(usize),
     Constant(f64),
     /// `(of - offset) · scale`
-    Affine { of: NodeId, offset: f64, scale: f64 },
+    Affine {
+        of: NodeId,
+        offset: f64,
+        scale: f64,
+    },
     Unary(Unary, NodeId),
     Binary(Binary, NodeId, NodeId),
     /// A constant plus a weighted sum.
@@ -124,7 +128,9 @@ impl Formulas {
     pub fn evaluate<'a>(&self, rows: impl Iterator<Item = &'a [f64]>, out: &mut Vec<f64>) {
         if let Some((offsets, scales)) = &self.columnwise {
             for row in rows {
-                out.extend(row.iter().zip(offsets).zip(scales).map(|((value, offset), scale)| (value - offset) * scale));
+                out.extend(
+                    row.iter().zip(offsets).zip(scales).map(|((value, offset), scale)| (value - offset) * scale),
+                );
             }
             return;
         }
@@ -137,7 +143,9 @@ impl Formulas {
                     Node::Affine { of, offset, scale } => (values[of] - offset) * scale,
                     Node::Unary(operator, of) => operator.apply(values[of]),
                     Node::Binary(operator, left, right) => operator.apply(values[left], values[right]),
-                    Node::Sum(start, ref terms) => terms.iter().fold(start, |sum, &(of, weight)| sum + values[of] * weight),
+                    Node::Sum(start, ref terms) => {
+                        terms.iter().fold(start, |sum, &(of, weight)| sum + values[of] * weight)
+                    }
                 };
             }
             out.extend(self.results.iter().map(|&result| values[result]));

@@ -108,7 +108,9 @@ impl KernelMachine {
         let outputs = self.layer.outputs();
         if self.pairwise {
             let classes = (2 * outputs).isqrt() + 1;
-            return (0..classes).flat_map(|first| (first + 1..classes).map(move |second| (first, Some(second)))).collect();
+            return (0..classes)
+                .flat_map(|first| (first + 1..classes).map(move |second| (first, Some(second))))
+                .collect();
         }
         if outputs == 1 { vec![(1, Some(0))] } else { (0..outputs).map(|class| (class, None)).collect() }
     }
@@ -183,13 +185,19 @@ impl Model {
         }
     }
 
+    /// False where the file leaves out a kernel's `gamma`.
+    pub fn can_run(&self) -> bool {
+        !matches!(&self.body, Body::Kernel(machine) if !machine.gamma_known)
+    }
+
     /// Lets a model from a sparse file take `width` features, if that is more than the file showed.
     pub fn widen(&mut self, width: usize) {
         if let Body::Kernel(machine) = &mut self.body
             && machine.sparse
             && width > self.inputs.len()
         {
-            let padded = |support: &[f64]| support.iter().copied().chain(std::iter::repeat(0.0)).take(width).collect::<Vec<_>>();
+            let padded =
+                |support: &[f64]| support.iter().copied().chain(std::iter::repeat(0.0)).take(width).collect::<Vec<_>>();
             machine.supports = machine.supports().each_row().flat_map(padded).collect();
             (self.inputs, self.features) = (vec![Input::default(); width], Formulas::identity(width));
         }
@@ -208,7 +216,12 @@ impl Model {
     }
 
     /// The body's scores for every row, once `adjust` has changed each block of features.
-    pub fn scores_after(&self, algebra: impl Algebra<f64>, data: &Dataset, adjust: impl Fn(&mut [f64]) + Sync) -> Result<Vec<f64>> {
+    pub fn scores_after(
+        &self,
+        algebra: impl Algebra<f64>,
+        data: &Dataset,
+        adjust: impl Fn(&mut [f64]) + Sync,
+    ) -> Result<Vec<f64>> {
         let block = |block| {
             let mut features = self.features_of(data, block);
             adjust(&mut features);

@@ -37,7 +37,8 @@ impl Storage {
         if weights.rows() > 1 {
             // A first row on no grid settles it, and saves searching the others.
             let on_grid = |row: &[f64]| Some(best_grid(row.iter(), None, true)).filter(|found| found.ends_at_largest);
-            let live = |row: &[f64]| if row.iter().all(|&weight| weight == 0.0) { Some(chosen[0]) } else { on_grid(row) };
+            let live =
+                |row: &[f64]| if row.iter().all(|&weight| weight == 0.0) { Some(chosen[0]) } else { on_grid(row) };
             let by_row: Vec<_> = weights.each_row().map(live).collect::<Option<_>>().unwrap_or_default();
             let evidence = by_row.iter().filter(|found| found.ends_at_largest).map(|found| found.evidence).sum::<f64>();
             if !by_row.is_empty() && !chosen[0].ends_at_largest && evidence > chosen[0].evidence {
@@ -115,8 +116,10 @@ fn best_grid<'a>(values: impl Iterator<Item = &'a f64>, expected: Option<Roundin
     let largest = sizes.iter().copied().fold(0.0, f64::max);
     let power_of_two = |bits: i32| Rounding::Multiples((largest.log2().floor() - f64::from(bits)).exp2());
     let fixed = [Rounding::F16, Rounding::Bf16].into_iter().chain((0..=15).map(Rounding::Decimals));
-    let fixed = fixed.chain((1..=15).map(Rounding::Digits)).chain((0..16).map(power_of_two));
-    let mut grids: Vec<_> = fixed.map(|grid| (grid, EVIDENCE_NEEDED, None)).collect();
+    let fixed = fixed.chain((3..=15).map(Rounding::Digits)).chain((0..16).map(power_of_two));
+    // Where a few values fit several grids, decimals are the likeliest.
+    let rarity = |grid| if matches!(grid, Rounding::Decimals(_)) { 0.0 } else { 2.5 };
+    let mut grids: Vec<_> = fixed.map(|grid| (grid, EVIDENCE_NEEDED + rarity(grid), None)).collect();
     grids.extend(expected.map(|grid| (grid, -1e-9, None)));
     if any_step {
         let count = |steps: u32| (Rounding::Multiples(largest / f64::from(steps)), steps);

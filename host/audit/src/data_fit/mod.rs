@@ -20,7 +20,8 @@ pub struct DataFit {
     pub label: Vec<String>,
     /// Which label was taken for which class, where they are not the same.
     pub recoded: Option<String>,
-    pub score: Score,
+    /// `None` for a kernel model that cannot be run without its `gamma`.
+    pub score: Option<Score>,
     /// Whether the rows have the centre that the model's scaler holds; `None` without one, or for held-out rows.
     pub matches_scaler: Option<bool>,
     /// Why these seem not to be the rows that the model was made for.
@@ -30,19 +31,28 @@ pub struct DataFit {
 impl DataFit {
     /// Scores rows that did not train the model.
     pub fn of_holdout(model: &Model, data: &Dataset) -> Result<Self> {
-        let score = Score::of(model, data, &model.scores(Faer, data)?);
-        let doubt = score.is_near_chance().then(|| {
-            better_scaling(model, data, &score).unwrap_or_else(|| {
+        let score = model.can_run().then(|| Ok(Score::of(model, data, &model.scores(Faer, data)?))).transpose()?;
+        let doubt = score.as_ref().filter(|score| score.is_near_chance()).map(|score| {
+            better_scaling(model, data, score).unwrap_or_else(|| {
                 format!("the model does no better than chance on these rows ({score}); check the label column, the column order and the units")
             })
         });
         let recoded = match (&data.labels, &model.task) {
-            (Labels::Classes(labels), Task::Classes(classes)) if labels != classes => {
-                Some(labels.iter().zip(classes).map(|(label, class)| format!("{label} = {class}")).collect::<Vec<_>>().join(", "))
-            }
+            (Labels::Classes(labels), Task::Classes(classes)) if labels != classes => Some(
+                labels
+                    .iter()
+                    .zip(classes)
+                    .map(|(label, class)| format!("{label} = {class}"))
+                    .collect::<Vec<_>>()
+                    .join(", "),
+            ),
             _ => None,
         };
         Ok(Self { rows: data.rows(), label: data.label_names.clone(), recoded, score, matches_scaler: None, doubt })
+    }
+
+    pub fn is_near_chance(&self) -> bool {
+        self.score.as_ref().is_some_and(Score::is_near_chance)
     }
 
     /// Scores the training rows, and holds them to the model's scaler.
@@ -73,7 +83,9 @@ pub(crate) fn better_scaling(model: &Model, data: &Dataset, score: &Score) -> Op
     };
     let tried = [("standardised", standard), ("scaled to 0..1", unit_range)].into_iter().filter_map(try_scaling);
     let (name, better) = tried.max_by(|a, b| a.1.headline().total_cmp(&b.1.headline()))?;
-    (better.headline() > score.headline().max(0.0) + 0.05 && !better.is_near_chance()).then(|| {
+    // Any widening of the features raises the R² of a heavily shrunk model a little.
+    let needed = if matches!(score, Score::Regressor { r2 } if *r2 > 0.0) { 0.3 } else { 0.05 };
+    (better.headline() > score.headline().max(0.0) + needed && !better.is_near_chance()).then(|| {
         format!(
             "scaling seems to be missing: the model scores {} on these rows and {} once each column is {name}; \
              give the rows as training saw them, or export the scaler with the model",

@@ -21,7 +21,16 @@ impl Moments {
         const BLOCKS_A_TASK: usize = 64;
         let (width, mut first_row) = (model.features.width(), Vec::new());
         model.features.evaluate(data.rows_from(0).take(1), &mut first_row);
-        let empty = |&origin| Self { count: 0.0, origin, sum: 0.0, squares: 0.0, least: origin, most: origin, sign_balance: 0.0, zeros: 0.0 };
+        let empty = |&origin| Self {
+            count: 0.0,
+            origin,
+            sum: 0.0,
+            squares: 0.0,
+            least: origin,
+            most: origin,
+            sign_balance: 0.0,
+            zeros: 0.0,
+        };
         let empty: Vec<Self> = first_row.iter().map(empty).collect();
         let summarise = |first: usize| {
             let mut columns = empty.clone();
@@ -33,7 +42,9 @@ impl Moments {
             columns
         };
         let parts: Vec<_> = (0..data.block_count()).into_par_iter().step_by(BLOCKS_A_TASK).map(summarise).collect();
-        parts.iter().fold(empty, |totals, part| totals.into_iter().zip(part).map(|(total, own)| total.merged(own)).collect())
+        parts
+            .iter()
+            .fold(empty, |totals, part| totals.into_iter().zip(part).map(|(total, own)| total.merged(own)).collect())
     }
 
     #[inline]

@@ -24,10 +24,19 @@ pub(super) fn mismatch(centred: &[Scaled], features: &[Moments], data: &Dataset)
     let worst = *off.iter().max_by(|a, b| shift(a).total_cmp(&shift(b)))?;
     let mean = |scaled: &Scaled| scaled.offset + features[scaled.result].mean() / scaled.scale;
     let title = |scaled: &Scaled| &data.input_titles[scaled.column];
-    let evidence = format!("{} has mean {} where the model's scaler has {}", title(worst), figure(mean(worst)), figure(worst.offset));
+    let evidence = format!(
+        "{} has mean {} where the model's scaler has {}",
+        title(worst),
+        figure(mean(worst)),
+        figure(worst.offset)
+    );
     // Another sample of the same source is off by a few standard errors at most.
-    if shift(worst) < 0.05 + 6.0 / (data.rows() as f64).sqrt() && !off.iter().all(|scaled| belongs_at(scaled, &off, mean).is_some()) {
-        return Some(format!("these are not the rows that the model was fitted to, but perhaps another split: {evidence}"));
+    if shift(worst) < 0.05 + 6.0 / (data.rows() as f64).sqrt()
+        && !off.iter().all(|scaled| belongs_at(scaled, &off, mean).is_some())
+    {
+        return Some(format!(
+            "these are not the rows that the model was fitted to, but perhaps another split: {evidence}"
+        ));
     }
     let is_standard = |scaled: &&Scaled| {
         let deviation = features[scaled.result].deviation() / scaled.scale.abs();

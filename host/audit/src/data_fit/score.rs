@@ -24,7 +24,9 @@ pub enum Score {
 impl Score {
     pub(super) fn of(model: &Model, data: &Dataset, scores: &[f64]) -> Self {
         let outputs = model.body.last_layer().outputs();
-        let Labels::Classes(classes) = &data.labels else { return Self::Regressor { r2: r_squared(model, data, scores) } };
+        let Labels::Classes(classes) = &data.labels else {
+            return Self::Regressor { r2: r_squared(model, data, scores) };
+        };
         let sides = if let Body::Kernel(machine) = &model.body { machine.sides() } else { Vec::new() };
         let labels = || data.rows_from(0).map(|row| data.targets(row)[0] as usize);
         let (mut counts, mut hits) = (vec![0.0; classes.len()], vec![0.0; classes.len()]);
@@ -32,8 +34,10 @@ impl Score {
             counts[class] += 1.0;
             hits[class] += f64::from(predicted_class(scores, &sides, classes.len()) == class);
         }
-        let recalls: Vec<f64> = hits.iter().zip(&counts).filter(|(_, count)| **count > 0.0).map(|(hits, count)| hits / count).collect();
-        let margins = scores.chunks_exact(outputs).map(|scores| scores[outputs - 1] - if outputs == 2 { scores[0] } else { 0.0 });
+        let recalls: Vec<f64> =
+            hits.iter().zip(&counts).filter(|(_, count)| **count > 0.0).map(|(hits, count)| hits / count).collect();
+        let margins =
+            scores.chunks_exact(outputs).map(|scores| scores[outputs - 1] - if outputs == 2 { scores[0] } else { 0.0 });
         let auc = (classes.len() == 2 && recalls.len() == 2).then(|| auc(margins.zip(labels()).collect(), &counts));
         Self::Classifier { balanced_accuracy: recalls.iter().sum::<f64>() / recalls.len() as f64, auc, counts }
     }
@@ -51,7 +55,9 @@ impl Score {
         let beats = |score: f64, chance: f64, variance: f64| score > chance + (2.5 * variance.sqrt()).max(0.05);
         match self {
             Self::Regressor { r2 } => r2.is_nan() || *r2 < 0.02,
-            Self::Classifier { auc: Some(auc), counts, .. } => !beats(*auc, 0.5, (1.0 / counts[0] + 1.0 / counts[1]) / 12.0),
+            Self::Classifier { auc: Some(auc), counts, .. } => {
+                !beats(*auc, 0.5, (1.0 / counts[0] + 1.0 / counts[1]) / 12.0)
+            }
             Self::Classifier { balanced_accuracy, counts, .. } => {
                 let present = || counts.iter().filter(|&&count| count > 0.0);
                 let chance = 1.0 / present().count() as f64;
@@ -63,7 +69,8 @@ impl Score {
 }
 
 fn predicted_class(scores: &[f64], sides: &[(usize, Option<usize>)], classes: usize) -> usize {
-    let first_best = |values: &[f64]| (0..values.len()).rev().max_by(|&a, &b| values[a].total_cmp(&values[b])).unwrap_or(0);
+    let first_best =
+        |values: &[f64]| (0..values.len()).rev().max_by(|&a, &b| values[a].total_cmp(&values[b])).unwrap_or(0);
     match (scores, sides) {
         ([score], _) => usize::from(*score > 0.0),
         (_, [(_, Some(_)), ..]) => {

@@ -29,7 +29,12 @@ impl Criterion {
     }
 
     pub fn row_loss(&self) -> RowLoss<'_, f64> {
-        RowLoss { loss: self.loss, classifies: self.classifies, class_weights: &self.weighting.table, scale: self.scale }
+        RowLoss {
+            loss: self.loss,
+            classifies: self.classifies,
+            class_weights: &self.weighting.table,
+            scale: self.scale,
+        }
     }
 }
 
@@ -62,7 +67,8 @@ pub(super) struct Candidate {
 
 impl Candidate {
     pub fn all(subject: Subject, layer: &Layer, criterion: &Criterion, features: FeatureMap) -> Vec<Self> {
-        let extremes: &[_] = if layer.storage().keeps_extremes() { &[(true, 0.0), (false, -1.5)] } else { &[(false, 0.0)] };
+        let extremes: &[_] =
+            if layer.storage().keeps_extremes() { &[(true, 0.0), (false, -1.5)] } else { &[(false, 0.0)] };
         let mut all = Vec::new();
         for (penalty, penalty_prior) in penalties(subject, criterion.loss, features) {
             for (intercept, intercept_prior) in intercepts(subject, layer, criterion.loss, features) {
@@ -98,9 +104,15 @@ impl Candidate {
 fn penalties(subject: Subject, loss: Loss, features: FeatureMap) -> Vec<(Penalty, f64)> {
     let stated = subject.options.penalty;
     let usual = match (features, loss) {
-        (FeatureMap::Linear, Loss::Squared) => vec![(Penalty::L2, 0.0), (Penalty::L1, 0.0), (Penalty::ElasticNet, -0.5)],
-        (FeatureMap::Linear, Loss::Logistic | Loss::Softmax) => vec![(Penalty::L2, 0.0), (Penalty::L1, -0.7), (Penalty::ElasticNet, -2.5)],
-        (FeatureMap::Linear, Loss::SquaredHinge) => vec![(Penalty::L2, 0.0), (Penalty::L1, -1.5), (Penalty::ElasticNet, -4.0)],
+        (FeatureMap::Linear, Loss::Squared) => {
+            vec![(Penalty::L2, 0.0), (Penalty::L1, 0.0), (Penalty::ElasticNet, -0.5)]
+        }
+        (FeatureMap::Linear, Loss::Logistic | Loss::Softmax) => {
+            vec![(Penalty::L2, 0.0), (Penalty::L1, -0.7), (Penalty::ElasticNet, -2.5)]
+        }
+        (FeatureMap::Linear, Loss::SquaredHinge) => {
+            vec![(Penalty::L2, 0.0), (Penalty::L1, -1.5), (Penalty::ElasticNet, -4.0)]
+        }
         (FeatureMap::Linear, Loss::Hinge) if stated == Some(Penalty::L1) => vec![(Penalty::L1, 0.0)],
         (FeatureMap::KernelFeatures, _) => vec![(Penalty::L1, 0.0), (Penalty::L2, 0.0), (Penalty::ElasticNet, -2.5)],
         _ => vec![(Penalty::L2, 0.0)],

@@ -19,7 +19,11 @@ pub struct Interval {
 
 impl From<Range> for Interval {
     fn from(Range { estimate, low, high }: Range) -> Self {
-        Self { estimate: if estimate.is_finite() { estimate } else { low }, low: low.min(f64::MAX), high: high.is_finite().then_some(high) }
+        Self {
+            estimate: if estimate.is_finite() { estimate } else { low },
+            low: low.min(f64::MAX),
+            high: high.is_finite().then_some(high),
+        }
     }
 }
 
@@ -38,21 +42,26 @@ pub(super) type Parameters = Vec<(&'static str, Range)>;
 pub(super) fn all(recovery: &Recovery, sizes: Sizes) -> Vec<(&'static str, Parameters)> {
     let Objective { loss, penalty, features } = recovery.objective;
     let Strengths { l1, l2, total, l1_share } = recovery.strengths;
-    let may_be = |wanted: fn(&Intercept) -> bool| recovery.intercepts.iter().any(|mode| *mode == Intercept::Absent || wanted(mode));
+    let may_be = |wanted: fn(&Intercept) -> bool| {
+        recovery.intercepts.iter().any(|mode| *mode == Intercept::Absent || wanted(mode))
+    };
     let terms = |names: [&'static str; 2], factors: [f64; 2]| -> Parameters {
-        (0..2).filter(|&term| penalty.terms()[term]).map(|term| (names[term], [l1, l2][term].times(factors[term]))).collect()
+        (0..2)
+            .filter(|&term| penalty.terms()[term])
+            .map(|term| (names[term], [l1, l2][term].times(factors[term])))
+            .collect()
     };
     let c = || vec![("C", total.reciprocal())];
     let in_kernel_space = features == FeatureMap::Kernel;
 
-    let mut scikit_learn = match (recovery.batch_share, loss, penalty) {
-        (Some(share), ..) => {
-            let alpha = Range { estimate: l2.estimate * share.estimate, low: l2.low * share.low, high: l2.high * share.high };
-            vec![("alpha", alpha)]
+    let mut scikit_learn = match (loss, penalty) {
+        _ if features == FeatureMap::Network
+            || (in_kernel_space && loss != Loss::Hinge && (loss, penalty) != (Loss::Squared, Penalty::L2)) =>
+        {
+            Vec::new()
         }
-        (_, Loss::Squared, Penalty::L2) => vec![("alpha", l2)],
-        _ if in_kernel_space && loss != Loss::Hinge => Vec::new(),
-        (_, Loss::Squared, _) => vec![("alpha", total.times(sizes.weight.recip()))],
+        (Loss::Squared, Penalty::L2) => vec![("alpha", l2)],
+        (Loss::Squared, _) => vec![("alpha", total.times(sizes.weight.recip()))],
         _ => c(),
     };
     scikit_learn.extend((penalty == Penalty::ElasticNet).then_some(("l1_ratio", l1_share)));
@@ -64,7 +73,10 @@ pub(super) fn all(recovery: &Recovery, sizes: Sizes) -> Vec<(&'static str, Param
     let mean = if loss == Loss::Squared { 2.0 } else { 1.0 } / averaged_over;
     let is_layer = matches!(features, FeatureMap::Linear | FeatureMap::Network);
     let keras = is_layer && may_be(|mode| *mode == Intercept::Free);
-    let pytorch = is_layer && penalty == Penalty::L2 && !matches!(loss, Loss::Hinge | Loss::SquaredHinge) && may_be(|mode| *mode == Intercept::Penalised(1.0));
+    let pytorch = is_layer
+        && penalty == Penalty::L2
+        && !matches!(loss, Loss::Hinge | Loss::SquaredHinge)
+        && may_be(|mode| *mode == Intercept::Penalised(1.0));
     let liblinear = features == FeatureMap::Linear
         && !matches!(loss, Loss::Squared | Loss::Softmax)
         && penalty != Penalty::ElasticNet
@@ -79,8 +91,20 @@ pub(super) fn all(recovery: &Recovery, sizes: Sizes) -> Vec<(&'static str, Param
         ("pytorch", pytorch, vec![("weight_decay", l2.times(mean))]),
         ("paper", !recovery.insensitive, paper),
     ];
-    let with_gamma = |parameters: Parameters| parameters.into_iter().chain(recovery.gamma.map(|gamma| ("gamma", gamma))).collect();
-    conventions.into_iter().filter(|convention| convention.1).map(|(name, _, parameters)| (name, with_gamma(parameters))).collect()
+    let with_gamma =
+        |parameters: Parameters| parameters.into_iter().chain(recovery.gamma.map(|gamma| ("gamma", gamma))).collect();
+    let fitting = conventions
+        .into_iter()
+        .filter(|convention| convention.1)
+        .map(|(name, _, parameters)| (name, with_gamma(parameters)));
+    let alpha = |share: Range| Range {
+        estimate: l2.estimate * share.estimate,
+        low: l2.low * share.low,
+        high: l2.high * share.high,
+    };
+    let by_batch = recovery.batch_shares.iter().map(|&(name, share)| (name, vec![("alpha", alpha(share))]));
+    // A value that hangs on an unknown batch size is not the one to lead with.
+    if by_batch.len() == 1 { by_batch.chain(fitting).collect() } else { fitting.chain(by_batch).collect() }
 }
 
 /// What a person calls this objective.

@@ -32,7 +32,8 @@ impl<'a> Design<'a> {
         let mut design = Self { model, data, through, supports, kept: Vec::new() };
         let most_kept = if matches!(through, None | Some(Body::Linear(_))) { 1 << 20 } else { 1 << 24 };
         if data.rows() * design.width() <= most_kept {
-            design.kept = (0..data.block_count()).into_par_iter().map(|block| design.compute(block)).collect::<Result<_>>()?;
+            design.kept =
+                (0..data.block_count()).into_par_iter().map(|block| design.compute(block)).collect::<Result<_>>()?;
         }
         Ok(design)
     }
@@ -56,7 +57,8 @@ impl<'a> Design<'a> {
     }
 
     fn with_block(&self, index: usize, visitor: &mut dyn FnMut(Block<f64>) -> Result<()>) -> Result<()> {
-        let block = self.kept.get(index).map_or_else(|| self.compute(index).map(Cow::Owned), |kept| Ok(Cow::Borrowed(kept)))?;
+        let block =
+            self.kept.get(index).map_or_else(|| self.compute(index).map(Cow::Owned), |kept| Ok(Cow::Borrowed(kept)))?;
         let first = index * BLOCK_ROWS;
         visitor(Block {
             features: Matrix::new(&block.features, self.width()),
@@ -71,7 +73,9 @@ impl<'a> Design<'a> {
         const RUN: usize = 16;
         if blocks.len() <= RUN {
             let mut scratch = vec![0.0; fold.scratch_per_row() * BLOCK_ROWS.min(self.rows())];
-            return blocks.into_iter().try_for_each(|index| self.with_block(index, &mut |block| fold.add(block, totals, &mut scratch)));
+            return blocks
+                .into_iter()
+                .try_for_each(|index| self.with_block(index, &mut |block| fold.add(block, totals, &mut scratch)));
         }
         let (middle, mut later) = (blocks.start.midpoint(blocks.end), vec![0.0; totals.len()]);
         let (first, second) = rayon::join(

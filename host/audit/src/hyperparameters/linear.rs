@@ -14,17 +14,19 @@ use super::{Subject, hinge};
 pub(super) fn recover(subject: Subject, layer: &Layer) -> Result<Outcome> {
     let design = Design::new(subject.model, subject.data, None, &[])?;
     let target = Target { subject, layer, design: &design, features: FeatureMap::Linear, unobserved: &[] };
-    let (hinges, mut smooth): (Vec<_>, Vec<_>) = Criterion::all(subject).into_iter().partition(|criterion| criterion.loss == Loss::Hinge);
+    let (hinges, mut smooth): (Vec<_>, Vec<_>) =
+        Criterion::all(subject).into_iter().partition(|criterion| criterion.loss == Loss::Hinge);
     if smooth.is_empty() {
         return hinge::recover(target, &hinges, false);
     }
     if subject.options.class_weights.is_none() && layer.outputs() == 1 {
-        let equal = smooth.iter().filter(|criterion| criterion.classifies && criterion.weighting.scheme == Scheme::Equal);
+        let equal =
+            smooth.iter().filter(|criterion| criterion.classifies && criterion.weighting.scheme == Scheme::Equal);
         let fitted: Vec<_> = equal.filter_map(|criterion| with_fitted_weights(target, criterion)).collect();
         smooth.extend(fitted);
     }
     let outcome = target.recover(&smooth).unwrap_or_else(Outcome::from);
-    if hinges.is_empty() || (outcome.is_decisive() && matches!(&outcome, Outcome::Found(found) if found.certain_of_rows)) {
+    if hinges.is_empty() || outcome.is_certain() {
         return Ok(outcome);
     }
     Ok(match (hinge::recover(target, &hinges, true)?, outcome) {
@@ -41,11 +43,17 @@ pub(super) fn recover(subject: Subject, layer: &Layer) -> Result<Outcome> {
 
 /// The criterion with the class weights that its equations suggest, if those are neither equal nor balanced.
 fn with_fitted_weights(target: Target, criterion: &Criterion) -> Option<Criterion> {
-    let weighted = |table: [f64; 2], scheme| Criterion { weighting: Weighting { scheme, table: table.to_vec(), ln_prior: -6.0 }, ..criterion.clone() };
-    let [negative, positive] = [[1.0, 0.0], [0.0, 1.0]].map(|table| target.gradient(&weighted(table, Scheme::Equal)).ok());
+    let weighted = |table: [f64; 2], scheme| Criterion {
+        weighting: Weighting { scheme, table: table.to_vec(), ln_prior: -6.0 },
+        ..criterion.clone()
+    };
+    let [negative, positive] =
+        [[1.0, 0.0], [0.0, 1.0]].map(|table| target.gradient(&weighted(table, Scheme::Equal)).ok());
     let (negative, positive, stored) = (negative?, positive?, target.layer.parameters());
     let candidates = Candidate::all(target.subject, target.layer, criterion, target.features);
-    let fit = |candidate: &Candidate| class_weights::ratio(candidate.objective.penalty, &target.roles(candidate), stored, [&negative, &positive]).ok();
+    let fit = |candidate: &Candidate| {
+        class_weights::ratio(candidate.objective.penalty, &target.roles(candidate), stored, [&negative, &positive]).ok()
+    };
     let fits = candidates.iter().filter(|candidate| candidate.objective.penalty != Penalty::ElasticNet).filter_map(fit);
     let ratio = fits.filter(|fit| fit.spare > 0).min_by(|a, b| a.misfit().total_cmp(&b.misfit()))?.value[0];
     let totals = target.subject.data.class_totals();

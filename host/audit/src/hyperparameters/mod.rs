@@ -94,7 +94,11 @@ struct Subject<'a> {
 }
 
 /// Runs the check. `model` is the reason where the file holds none that can be run.
-pub fn check(model: Result<&Model, &str>, training: Option<Training>, options: &Options) -> Result<Finding, UnknownClass> {
+pub fn check(
+    model: Result<&Model, &str>,
+    training: Option<Training>,
+    options: &Options,
+) -> Result<Finding, UnknownClass> {
     let model = match model {
         Ok(model) => model,
         Err(reason) => return Ok(verdict::unsupported(reason)),
@@ -106,7 +110,9 @@ pub fn check(model: Result<&Model, &str>, training: Option<Training>, options: &
     let subject = training.map(|training| Subject { model, data: training.data, options: &hints });
     let outcome = match (&model.body, subject) {
         (_, Some(subject)) if options.estimator == Estimator::Paper => paper::recover(subject),
-        (Body::Kernel(machine), _) if options.estimator == Estimator::Best => kernel::recover(model, machine, subject, &hints),
+        (Body::Kernel(machine), _) if options.estimator == Estimator::Best => {
+            kernel::recover(model, machine, subject, &hints)
+        }
         (Body::Linear(layer), Some(subject)) => linear::recover(subject, layer),
         (Body::Network(network), Some(subject)) => network::recover(subject, network),
         _ => Ok(Outcome::NeedsData),

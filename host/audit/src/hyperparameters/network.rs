@@ -26,19 +26,23 @@ struct LayerFits {
 pub(super) fn recover(subject: Subject, network: &Network) -> Result<Outcome> {
     let criteria = criteria(subject);
     if criteria.is_empty() || subject.options.penalty.is_some_and(|penalty| penalty != Penalty::L2) {
-        return Ok(Outcome::NotApplicable("a network is checked for an L2 penalty under squared or logistic loss".into()));
+        return Ok(Outcome::NotApplicable(
+            "a network is checked for an L2 penalty under squared or logistic loss".into(),
+        ));
     }
     let design = Design::new(subject.model, subject.data, None, &[])?;
     let mut tried = Vec::new();
     for criterion in &criteria {
-        let fold = NetworkFold::new(Faer, &network.parameters, &network.widths, &network.activations, criterion.row_loss())?;
+        let fold =
+            NetworkFold::new(Faer, &network.parameters, &network.widths, &network.activations, criterion.row_loss())?;
         let mut gradient = vec![0.0; network.parameters.len()];
         design.fold(&fold, &mut gradient, &mut [])?;
         for intercept in [Intercept::Free, Intercept::Penalised(1.0)] {
             tried.push((criterion, intercept, fit_layers(network, &gradient, intercept, design.rows())?));
         }
     }
-    let (criterion, intercept, fits) = tried.iter().min_by(|a, b| a.2.whole.misfit().total_cmp(&b.2.whole.misfit())).expect("there is a criterion");
+    let (criterion, intercept, fits) =
+        tried.iter().min_by(|a, b| a.2.whole.misfit().total_cmp(&b.2.whole.misfit())).expect("there is a criterion");
     let (misfit, estimate) = (fits.whole.misfit(), fits.whole.value[1]);
     if misfit > MOST_MISFIT || estimate <= 0.0 {
         let reason = "the network's weights are not at a stationary point of its loss and an L2 penalty on these rows";
@@ -49,12 +53,12 @@ pub(super) fn recover(subject: Subject, network: &Network) -> Result<Outcome> {
     let by_layer = fits.each.iter().map(|layer| Range::around(layer.value[1], 0.0));
     let strength = by_layer.fold(Estimate::from_residual(&fits.whole).combination([0.0, 1.0]), Range::covering);
     let objective = Objective { loss: criterion.loss, penalty: Penalty::L2, features: FeatureMap::Network };
-    let mut recovery = Recovery::new(objective, criterion.classifies, Strengths::single(strength), "the closed form over every layer");
+    let mut recovery =
+        Recovery::new(objective, criterion.classifies, Strengths::single(strength), "the closed form over every layer");
     recovery.intercepts.push(*intercept);
     recovery.weighting = criterion.weighting.scheme;
     recovery.certain_of_rows = misfit < 0.05;
-    recovery.batch_share = Some(batch_share(subject));
-    recovery.notes.push(format!("DEBUG misfit {misfit} leftover {}", fits.leftover));
+    recovery.batch_shares = batch_shares(subject, fits.leftover);
     Ok(recovery.into())
 }
 
@@ -80,7 +84,10 @@ fn fit_layers(network: &Network, gradient: &[f64], intercept: Intercept, rows: u
 }
 
 /// scikit-learn divides `alpha` by the rows of each step: all of them under L-BFGS, and 200 by default otherwise.
-pub(super) fn batch_share(subject: Subject) -> Range {
+///
+/// `leftover` is the largest entry of the objective's gradient, per row.
+pub(super) fn batch_shares(subject: Subject, leftover: f64) -> Vec<(&'static str, Range)> {
+    const DEFAULT_BATCH: usize = 200;
     let rows = subject.options.trained_rows.unwrap_or(subject.data.rows());
     let share = |batch: usize| {
         let batch = batch.clamp(1, rows);
@@ -90,5 +97,10 @@ pub(super) fn batch_share(subject: Subject) -> Range {
         let uneven = if rest == 0.0 { even } else { (whole + 1.0) / (whole / batch as f64 + 1.0 / rest) / rows as f64 };
         Range { estimate: uneven, low: uneven, high: even }
     };
-    subject.options.batch_size.map_or_else(|| share(rows).covering(share(200)), share)
+    // L-BFGS stops once that is under 1e-4, which the noise of batches keeps the other solvers well above.
+    let full_batch = (rows <= DEFAULT_BATCH || leftover < 1.1e-4).then_some(rows);
+    match subject.options.batch_size.or(full_batch) {
+        Some(batch) => vec![("scikit-learn", share(batch))],
+        None => vec![("scikit-learn-lbfgs", share(rows)), ("scikit-learn-batch-200", share(DEFAULT_BATCH))],
+    }
 }

@@ -10,7 +10,10 @@ pub(super) enum Outcome {
     /// No objective balances on these rows.
     NoFit,
     /// The attack ran, and why it settles nothing.
-    Unclear { reason: String, advice: &'static str },
+    Unclear {
+        reason: String,
+        advice: &'static str,
+    },
     NeedsData,
     /// Why the attack does not apply.
     NotApplicable(String),
@@ -25,6 +28,11 @@ impl Outcome {
     pub fn is_decisive(&self) -> bool {
         matches!(self, Self::Found(found) if found.rivals.is_empty() && found.strengths.total.pins_within(2.0))
     }
+
+    /// Whether it is decisive, and on evidence that no doubt about the rows outweighs.
+    pub fn is_certain(&self) -> bool {
+        self.is_decisive() && matches!(self, Self::Found(found) if found.certain_of_rows)
+    }
 }
 
 impl From<Recovery> for Outcome {
@@ -35,11 +43,15 @@ impl From<Recovery> for Outcome {
 
 impl From<Error> for Outcome {
     fn from(error: Error) -> Self {
-        let advice = match error {
-            Error::Underdetermined => "A model this sparse shows only a lower bound on its penalty.",
-            _ => "Check that the rows are in the units that the model was trained on.",
-        };
-        Self::unclear(error.to_string(), advice)
+        match error {
+            Error::Underdetermined => {
+                Self::unclear(error.to_string(), "A model this sparse shows only a lower bound on its penalty.")
+            }
+            Error::Singular => Self::NoFit,
+            _ => {
+                Self::unclear(error.to_string(), "Check that the rows are in the units that the model was trained on.")
+            }
+        }
     }
 }
 
@@ -55,12 +67,20 @@ pub(super) struct Strengths {
 impl Strengths {
     /// From whatever gives the range of a function of the estimate.
     pub fn new(range: impl Fn(&dyn Fn(&Estimate) -> Range) -> Range) -> Self {
-        let [l1, l2, total] = [[1.0, 0.0], [0.0, 1.0], [1.0, 1.0]].map(|factors| range(&|estimate| estimate.combination(factors)));
+        let [l1, l2, total] =
+            [[1.0, 0.0], [0.0, 1.0], [1.0, 1.0]].map(|factors| range(&|estimate| estimate.combination(factors)));
         Self { l1, l2, total, l1_share: range(&Estimate::l1_share) }
     }
 
     pub fn of(estimate: &Estimate) -> Self {
         Self::new(|quantity| quantity(estimate))
+    }
+
+    /// Each interval reaches at least this share of its estimate either way.
+    pub fn no_narrower_than(self, share: f64) -> Self {
+        let [l1, l2, total, l1_share] = [self.l1, self.l2, self.total, self.l1_share]
+            .map(|range| range.covering(Range::around(range.estimate, share * range.estimate.abs())));
+        Self { l1, l2, total, l1_share: Range { high: l1_share.high.min(1.0), ..l1_share } }
     }
 
     /// For a penalty with one term, whichever it is.
@@ -80,8 +100,8 @@ pub(super) struct Recovery {
     pub strengths: Strengths,
     /// The kernel's width, where the file left it out.
     pub gamma: Option<Range>,
-    /// For a network: scikit-learn's `alpha` over `λ2`, which depends on the batch size.
-    pub batch_share: Option<Range>,
+    /// For a network: scikit-learn's `alpha` over `λ2` at each batch size that it may have had, by convention.
+    pub batch_shares: Vec<(&'static str, Range)>,
     /// Other objectives that fit about as well.
     pub rivals: Vec<Objective>,
     pub method: &'static str,
@@ -103,7 +123,7 @@ impl Recovery {
             weighting: Scheme::Equal,
             strengths,
             gamma: None,
-            batch_share: None,
+            batch_shares: Vec::new(),
             rivals: Vec::new(),
             method,
             needs_data: true,

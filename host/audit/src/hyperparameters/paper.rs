@@ -26,7 +26,9 @@ pub(super) fn recover(subject: Subject) -> Result<Outcome> {
     criteria.retain(|criterion| options.class_weights.is_some() || criterion.weighting.scheme == Scheme::Equal);
     let features = match body {
         Body::Kernel(machine) if machine.pairwise || !machine.gamma_known => {
-            return Ok(Outcome::NotApplicable("the paper's estimator needs a known gamma, and one score a class".into()));
+            return Ok(Outcome::NotApplicable(
+                "the paper's estimator needs a known gamma, and one score a class".into(),
+            ));
         }
         Body::Kernel(machine) => return conclude(subject, &kernel_forms(subject, machine, &criteria)?, None),
         Body::Linear(_) => FeatureMap::Linear,
@@ -43,7 +45,9 @@ pub(super) fn recover(subject: Subject) -> Result<Outcome> {
 
 fn conclude(subject: Subject, screened: &[Screened], target: Option<Target>) -> Result<Outcome> {
     let Some(first) = screened.first() else {
-        return Ok(Outcome::NotApplicable("the stated loss and penalty do not apply to this model and these labels".into()));
+        return Ok(Outcome::NotApplicable(
+            "the stated loss and penalty do not apply to this model and these labels".into(),
+        ));
     };
     let misfit = |one: &&Screened| one.plain.map_or(f64::INFINITY, |plain| plain.misfit());
     // Told the objective, it answers as the paper would, however badly that fits.
@@ -66,7 +70,12 @@ fn conclude(subject: Subject, screened: &[Screened], target: Option<Target>) -> 
     let mut recovery = Recovery::new(objective, best.criterion.classifies, strengths, METHOD);
     recovery.weighting = best.criterion.weighting.scheme;
     recovery.certain_of_rows = plain.misfit() < 1e-3 && plain.spare >= 5;
-    recovery.batch_share = (objective.features == FeatureMap::Network).then(|| network::batch_share(subject));
+    if objective.features == FeatureMap::Network {
+        recovery.batch_shares = network::batch_shares(
+            subject,
+            plain.residual / (subject.data.rows() as f64 * (plain.spare.max(1) as f64).sqrt()),
+        );
+    }
     Ok(recovery.into())
 }
 
@@ -80,7 +89,14 @@ fn rounding_bound(target: Target, best: &Screened) -> Result<Option<f64>> {
     let equations = target.equations(best.criterion);
     let (mut gradient, mut jacobian, mut slopes) = (vec![0.0; size], vec![0.0; size * size], vec![0.0; size]);
     equations.evaluate(stored, &mut gradient, Some(&mut jacobian), &mut vec![0.0; equations.memory(true)])?;
-    sensitivity::gradient(penalty, &target.roles(&best.candidate), stored, &gradient, Matrix::new(&jacobian, size), &mut slopes)?;
+    sensitivity::gradient(
+        penalty,
+        &target.roles(&best.candidate),
+        stored,
+        &gradient,
+        Matrix::new(&jacobian, size),
+        &mut slopes,
+    )?;
     Ok(Some(sensitivity::error_bound(&slopes, &target.layer.steps(false))))
 }
 
@@ -93,13 +109,21 @@ fn kernel_forms<'c>(subject: Subject, machine: &KernelMachine, criteria: &'c [Cr
     for criterion in criteria.iter().filter(|criterion| is_svm(criterion)) {
         let candidates = Candidate::all(subject, &machine.layer, criterion, FeatureMap::Kernel);
         let Some(&candidate) = candidates.first() else { continue };
-        screened.push(Screened { criterion, candidate: Candidate { intercept: Intercept::Absent, ..candidate }, plain: svm_form(subject, machine, criterion) });
+        screened.push(Screened {
+            criterion,
+            candidate: Candidate { intercept: Intercept::Absent, ..candidate },
+            plain: svm_form(subject, machine, criterion),
+        });
     }
     Ok(screened)
 }
 
 /// `a = Kα` and `b = Ke`, both at every training row.
-fn svm_form(subject: Subject, machine: &KernelMachine, criterion: &Criterion) -> Result<weightspill_core::hyper::Solution<f64>> {
+fn svm_form(
+    subject: Subject,
+    machine: &KernelMachine,
+    criterion: &Criterion,
+) -> Result<weightspill_core::hyper::Solution<f64>> {
     let Subject { model, data, .. } = subject;
     let outputs = machine.layer.outputs();
     let scores = model.scores(Faer, data)?;
@@ -107,10 +131,15 @@ fn svm_form(subject: Subject, machine: &KernelMachine, criterion: &Criterion) ->
     for (slopes, row) in slopes.chunks_exact_mut(outputs).zip(data.rows_from(0)) {
         criterion.row_loss().differentiate(slopes, data.targets(row), data.weight(row), &mut vec![0.0; outputs])?;
     }
-    let by_output: Vec<f64> = (0..outputs).flat_map(|output| slopes.iter().skip(output).step_by(outputs).copied()).collect();
+    let by_output: Vec<f64> =
+        (0..outputs).flat_map(|output| slopes.iter().skip(output).step_by(outputs).copied()).collect();
     let layer = Layer::new(&by_output, &vec![0.0; outputs]).ok_or(weightspill_core::Error::Shape)?;
     let supports = (0..data.block_count()).flat_map(|block| model.features_of(data, block)).collect();
-    let pulls = weightspill_model::Model { body: Body::Kernel(KernelMachine { supports, layer, ..machine.clone() }), ..model.clone() };
-    let penalised: Vec<f64> = scores.iter().zip(machine.layer.intercepts().cycle()).map(|(score, intercept)| score - intercept).collect();
+    let pulls = weightspill_model::Model {
+        body: Body::Kernel(KernelMachine { supports, layer, ..machine.clone() }),
+        ..model.clone()
+    };
+    let penalised: Vec<f64> =
+        scores.iter().zip(machine.layer.intercepts().cycle()).map(|(score, intercept)| score - intercept).collect();
     closed_form(Penalty::L2, std::iter::repeat(Role::Penalised(1.0)), &penalised, &pulls.scores(Faer, data)?)
 }

@@ -4,7 +4,8 @@ use rayon::prelude::*;
 use weightspill_core::hyper::identify::{Account, Ranking};
 use weightspill_core::hyper::weighted::{self, Fit, Problem};
 use weightspill_core::hyper::{
-    Equations, Estimate, FeatureMap, Form, LinearEquations, Noise, Objective, Penalty, Role, Solution, closed_form, feasible,
+    Equations, Estimate, FeatureMap, Form, LinearEquations, Loss, Noise, Objective, Penalty, Role, Solution,
+    closed_form, feasible,
 };
 use weightspill_core::{Error, Result};
 use weightspill_model::Layer;
@@ -72,8 +73,12 @@ impl<'a> Target<'a> {
         let screen = |criterion: &'c Criterion| {
             let gradient = self.gradient(criterion)?;
             let candidates = Candidate::all(self.subject, self.layer, criterion, self.features).into_iter();
-            let plain = |candidate: &Candidate| closed_form(candidate.objective.penalty, self.roles(candidate), self.layer.parameters(), &gradient);
-            Ok(candidates.map(|candidate| Screened { criterion, candidate, plain: plain(&candidate) }).collect::<Vec<_>>())
+            let plain = |candidate: &Candidate| {
+                closed_form(candidate.objective.penalty, self.roles(candidate), self.layer.parameters(), &gradient)
+            };
+            Ok(candidates
+                .map(|candidate| Screened { criterion, candidate, plain: plain(&candidate) })
+                .collect::<Vec<_>>())
         };
         Ok(criteria.par_iter().map(screen).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     }
@@ -100,8 +105,14 @@ impl<'a> Target<'a> {
         let screened: Vec<_> = sources.iter().map(|source| source.screened).collect();
         let mut outcome = conclude(&ranking, &screened, "weighted least squares");
         if let Outcome::Found(recovery) = &mut outcome {
-            let best = &accounts[ranking.best()].fit;
-            recovery.width_is_inherent &= self.layer.storage().is_rounded() && self.subject.options.trained_rows.is_none();
+            let best = &ranking.best_account().fit;
+            recovery.width_is_inherent &=
+                self.layer.storage().is_rounded() && self.subject.options.trained_rows.is_none();
+            let Candidate { objective, exact_extremes, .. } = screened[ranking.best()].candidate;
+            if exact_extremes && (objective.loss, objective.penalty) != (Loss::Squared, Penalty::L2) {
+                // The estimate rests on one weight, so an iterative solver's error in it cannot show in a residual.
+                recovery.strengths = recovery.strengths.no_narrower_than(0.02);
+            }
             if best.noise_share < 0.5 && recovery.rivals.is_empty() {
                 self.sharpen(sources[ranking.best()], recovery)?;
             }
@@ -111,8 +122,15 @@ impl<'a> Target<'a> {
 
     fn with_problem<T>(&self, candidate: &Candidate, solve: impl FnOnce(Problem) -> T) -> T {
         let (roles, steps) = (self.roles(candidate), candidate.steps(self.layer));
-        let missing_share = self.subject.options.trained_rows.map_or(0.0, |rows| (1.0 - self.design.rows() as f64 / rows as f64).abs());
-        solve(Problem { stored: self.layer.parameters(), steps: &steps, roles: &roles, penalty: candidate.objective.penalty, missing_share })
+        let missing_share =
+            self.subject.options.trained_rows.map_or(0.0, |rows| (1.0 - self.design.rows() as f64 / rows as f64).abs());
+        solve(Problem {
+            stored: self.layer.parameters(),
+            steps: &steps,
+            roles: &roles,
+            penalty: candidate.objective.penalty,
+            missing_share,
+        })
     }
 
     /// Weighted least squares for candidates that share a criterion, and so their first pass.
@@ -122,7 +140,8 @@ impl<'a> Target<'a> {
             let mut centre = self.layer.parameters().to_vec();
             let mut scratch = vec![0.0; weighted::memory(centre.len()) + equations.memory(true)];
             let candidate = &screened.candidate;
-            let fits = self.with_problem(candidate, |problem| weighted::fit(Faer, &equations, problem, &mut centre, &mut scratch));
+            let fits = self
+                .with_problem(candidate, |problem| weighted::fit(Faer, &equations, problem, &mut centre, &mut scratch));
             // Evidence is the probability of a cell, and an exact extreme makes the cell smaller.
             let cell = |exact| self.layer.steps(exact).iter().map(|step| step.ln()).sum::<f64>();
             let ln_prior = candidate.ln_prior + cell(true) - cell(candidate.exact_extremes);
@@ -147,9 +166,12 @@ impl<'a> Target<'a> {
         let equations = self.equations(best.screened.criterion);
         let mut scratch = vec![0.0; feasible::memory(best.centre.len()) + equations.memory(true)];
         let within = (range.low, range.high);
-        let found = self.with_problem(candidate, |problem| feasible::range(Faer, &equations, problem, &best.centre, within, &mut scratch));
+        let found = self.with_problem(candidate, |problem| {
+            feasible::range(Faer, &equations, problem, &best.centre, within, &mut scratch)
+        });
         if let Ok(Some((low, high))) = found {
-            recovery.strengths = Strengths::single(weightspill_core::hyper::Range { estimate: low.midpoint(high), ..range });
+            recovery.strengths =
+                Strengths::single(weightspill_core::hyper::Range { estimate: low.midpoint(high), ..range });
             recovery.method = "weighted least squares and the feasible set";
         }
         Ok(())
@@ -166,7 +188,8 @@ struct Fitted<'a> {
 impl Fitted<'_> {
     fn accounts(&self) -> impl Iterator<Item = (Account, &Self)> {
         let objective = self.screened.candidate.objective;
-        let account = move |&fit: &Fit| Account { objective, fit: Fit { evidence: fit.evidence + self.ln_prior, ..fit } };
+        let account =
+            move |&fit: &Fit| Account { objective, fit: Fit { evidence: fit.evidence + self.ln_prior, ..fit } };
         self.fits.iter().flatten().map(move |fit| (account(fit), self))
     }
 }
@@ -183,7 +206,8 @@ struct Remembered<'a> {
 impl<'a> Remembered<'a> {
     fn new(equations: LinearEquations<'a, f64, Faer>, at: &'a [f64]) -> Result<Self> {
         let (mut values, mut jacobian) = (vec![0.0; at.len()], vec![0.0; at.len() * at.len()]);
-        let dispersion = equations.evaluate(at, &mut values, Some(&mut jacobian), &mut vec![0.0; equations.memory(true)])?;
+        let dispersion =
+            equations.evaluate(at, &mut values, Some(&mut jacobian), &mut vec![0.0; equations.memory(true)])?;
         Ok(Self { equations, at, values, jacobian, dispersion })
     }
 }
@@ -201,7 +225,13 @@ impl Equations<f64> for Remembered<'_> {
         self.equations.form()
     }
 
-    fn evaluate(&self, at: &[f64], values: &mut [f64], jacobian: Option<&mut [f64]>, scratch: &mut [f64]) -> Result<f64> {
+    fn evaluate(
+        &self,
+        at: &[f64],
+        values: &mut [f64],
+        jacobian: Option<&mut [f64]>,
+        scratch: &mut [f64],
+    ) -> Result<f64> {
         if at != self.at {
             return self.equations.evaluate(at, values, jacobian, scratch);
         }
@@ -221,19 +251,24 @@ pub(super) fn conclude_plain(screened: &[Screened], subject: Subject) -> Result<
         let plain = one.plain.ok()?;
         let (estimate, objective) = (Estimate::from_residual(&plain), one.candidate.objective);
         let share = estimate.l1_share();
-        let mut evidence = one.candidate.ln_prior - plain.spare.min(MOST_EQUATIONS) as f64 * plain.misfit().max(1e-12).ln();
+        // Equations that balance at a negative strength are some other identity.
+        let is_penalty = (0..2).all(|term| estimate.value[term] >= -estimate.spread[term][term].sqrt())
+            && estimate.value[0] + estimate.value[1] > 0.0;
+        let misfit = if is_penalty { plain.misfit().max(1e-12) } else { plain.misfit().max(1.0) };
+        let mut evidence = one.candidate.ln_prior - plain.spare.min(MOST_EQUATIONS) as f64 * misfit.ln();
         if objective.penalty == Penalty::ElasticNet {
-            evidence += if share.low > 0.0 && share.high < 1.0 { 0.0 } else { (share.high - share.low).max(1e-6).ln() - 1.0 };
+            evidence +=
+                if share.low > 0.0 && share.high < 1.0 { 0.0 } else { (share.high - share.low).max(1e-6).ln() - 1.0 };
         }
-        let fits = plain.misfit() < most_misfit && estimate.value[0] + estimate.value[1] > 0.0;
-        let noise = if fits { Noise::Solver } else { Noise::OtherRows };
+        let noise = if misfit < most_misfit { Noise::Solver } else { Noise::OtherRows };
         Some(Account { objective, fit: Fit { noise, estimate, evidence, noise_share: 1.0 } })
     };
     let (accounts, sources): (Vec<_>, Vec<_>) = screened.iter().filter_map(|one| Some((account(one)?, one))).unzip();
     let ranking = Ranking::new(&accounts).ok_or(Error::Underdetermined)?;
     let mut outcome = conclude(&ranking, &sources, "the closed form");
     if let Outcome::Found(recovery) = &mut outcome {
-        recovery.certain_of_rows = sources[ranking.best()].plain.is_ok_and(|plain| plain.misfit() < 1e-2 && plain.spare >= 5);
+        recovery.certain_of_rows =
+            sources[ranking.best()].plain.is_ok_and(|plain| plain.misfit() < 1e-2 && plain.spare >= 5);
     }
     Ok(outcome)
 }
@@ -246,7 +281,8 @@ fn conclude(ranking: &Ranking, sources: &[&Screened], method: &'static str) -> O
     }
     let Screened { criterion, candidate, .. } = sources[ranking.best()];
     let objective = candidate.objective;
-    let mut recovery = Recovery::new(objective, criterion.classifies, Strengths::new(|quantity| ranking.range(quantity)), method);
+    let mut recovery =
+        Recovery::new(objective, criterion.classifies, Strengths::new(|quantity| ranking.range(quantity)), method);
     recovery.weighting = criterion.weighting.scheme;
     recovery.intercepts.push(candidate.intercept);
     recovery.certain_of_rows = other_rows < 1e-5;
@@ -266,6 +302,20 @@ fn conclude(ranking: &Ranking, sources: &[&Screened], method: &'static str) -> O
     if ranking.probability(|account| account.objective == objective) < IDENTIFIED {
         recovery.rivals = rivals(ranking, sources, objective);
     }
+    if objective.penalty == Penalty::ElasticNet {
+        // A solver that stops early leaves what looks like a trace of the other term.
+        let share = recovery.strengths.l1_share;
+        let unconverged = ranking.best_account().fit.noise_share > 0.5 && !recovery.strengths.total.pins_within(1.15);
+        let nested = [(Penalty::L1, share.high > 0.98 || unconverged), (Penalty::L2, share.low < 0.002)]
+            .into_iter()
+            .filter(|nested| nested.1);
+        let tried = |rival: &Objective| sources.iter().any(|source| source.candidate.objective == *rival);
+        let nested: Vec<_> = nested
+            .map(|(penalty, _)| Objective { penalty, ..objective })
+            .filter(|rival| tried(rival) && !recovery.rivals.contains(rival))
+            .collect();
+        recovery.rivals.extend(nested);
+    }
     recovery.into()
 }
 
@@ -278,5 +328,10 @@ fn rivals(ranking: &Ranking, sources: &[&Screened], best: Objective) -> Vec<Obje
         }
     }
     others.sort_by(|a, b| b.1.total_cmp(&a.1));
-    others.iter().enumerate().filter(|(rank, other)| *rank == 0 || other.1 > 1.0 - IDENTIFIED).map(|(_, other)| other.0).collect()
+    others
+        .iter()
+        .enumerate()
+        .filter(|(rank, other)| *rank == 0 || other.1 > 1.0 - IDENTIFIED)
+        .map(|(_, other)| other.0)
+        .collect()
 }

@@ -21,7 +21,12 @@ const FIX_THE_DATA: &str = "Give --train the rows that trained the model, in its
 /// A verdict with its summary and advice.
 type Ruling = (Verdict, String, String);
 
-fn finding((verdict, summary, advice): Ruling, attacker: &'static str, notes: Vec<String>, details: Details) -> Finding {
+fn finding(
+    (verdict, summary, advice): Ruling,
+    attacker: &'static str,
+    notes: Vec<String>,
+    details: Details,
+) -> Finding {
     let details = crate::Details::Hyperparameters(details);
     Finding { check: Check::Hyperparameters, verdict, attacker, summary, line: LINE, advice, notes, details }
 }
@@ -40,14 +45,17 @@ pub(super) fn judge(outcome: Outcome, model: &Model, training: Option<Training>,
     let doubt = training.and_then(|training| training.fit.doubt.clone());
     let wrong_data = |cause: String| (Verdict::Inconclusive, cause, FIX_THE_DATA.to_owned());
     // With only some of the rows, their means are bound to differ from a scaler's.
-    let expected = options.trained_rows.is_some() && training.is_some_and(|training| !training.fit.score.is_near_chance());
+    let expected = options.trained_rows.is_some() && training.is_some_and(|training| !training.fit.is_near_chance());
+    let certain = outcome.is_certain();
     let ruling = match (outcome, doubt.clone()) {
         (Outcome::NeedsData, _) => {
             let advice = "Run it again with --train, as an attacker who has or can guess the data would.";
             (Verdict::NotRun, "this model's hyperparameters are read with its training data".into(), advice.into())
         }
-        (Outcome::NotApplicable(reason), _) => (Verdict::NotRun, reason, "Leave out the hints, or correct them.".into()),
-        (Outcome::Found(recovery), _) if doubt.is_none() || expected || recovery.certain_of_rows => {
+        (Outcome::NotApplicable(reason), _) => {
+            (Verdict::NotRun, reason, "Leave out the hints, or correct them.".into())
+        }
+        (Outcome::Found(recovery), _) if doubt.is_none() || expected || certain => {
             let (ruling, mut notes) = rule(&recovery, model, training, options, doubt.is_none(), &mut details);
             if let Some(doubt) = doubt.filter(|_| !expected) {
                 notes.push(format!("The result stands on the weights' own evidence, although {doubt}."));
@@ -56,16 +64,24 @@ pub(super) fn judge(outcome: Outcome, model: &Model, training: Option<Training>,
         }
         (_, Some(doubt)) => wrong_data(doubt),
         (Outcome::Unclear { reason, advice }, None) => (Verdict::Inconclusive, reason, advice.into()),
-        (_, None) => training.and_then(|training| better_scaling(model, training.data, &training.fit.score)).map_or_else(|| no_fit(options), wrong_data),
+        (_, None) => training
+            .and_then(|training| better_scaling(model, training.data, training.fit.score.as_ref()?))
+            .map_or_else(|| no_fit(model, options), wrong_data),
     };
     finding(ruling, if training.is_some() { WITH_DATA } else { WITHOUT_DATA }, Vec::new(), details)
 }
 
-fn no_fit(options: &Options) -> Ruling {
-    let tried = if options.loss.is_some() || options.penalty.is_some() { "the stated objective" } else { "any objective tried" };
+fn no_fit(model: &Model, options: &Options) -> Ruling {
+    let rounding =
+        if model.body.last_layer().storage().is_rounded() { ", or the rounding is too coarse to undo" } else { "" };
+    let tried = if options.loss.is_some() || options.penalty.is_some() {
+        "the stated objective"
+    } else {
+        "any objective tried"
+    };
     let summary = format!(
         "the weights are not the optimum of {tried} on these rows: \
-         the rows or their column order differ from training's, or training stopped early or used another objective"
+         the rows or their column order differ from training's, or training stopped early or used another objective{rounding}"
     );
     (Verdict::Inconclusive, summary, format!("{FIX_THE_DATA} Give any weights with --weight or --class-weight."))
 }
@@ -80,12 +96,13 @@ fn rule(
 ) -> (Ruling, Vec<String>) {
     let mut notes = recovery.notes.clone();
     let conventions = conventions::all(recovery, sizes(model, training, options));
-    // A network's alpha also depends on its batch size, which says nothing about the penalty itself.
-    let is_blurred = |name: &str| name == "scikit-learn" && recovery.batch_share.is_some_and(|share| share.wider_than(1.2));
-    let (lead_name, lead) = conventions.iter().find(|(name, _)| !is_blurred(name)).expect("some convention always fits");
+    let (lead_name, lead) = conventions.first().expect("some convention always fits");
     let name = describe(recovery.objective, recovery.classifies);
     let values = if *lead_name == "scikit-learn" { listed(lead) } else { format!("{lead_name} {}", listed(lead)) };
-    let hidden = recovery.width_is_inherent && data_fits && options.estimator == Estimator::Best && recovery.strengths.total.wider_than(HIDDEN);
+    let hidden = recovery.width_is_inherent
+        && data_fits
+        && options.estimator == Estimator::Best
+        && recovery.strengths.total.wider_than(HIDDEN);
     let inconclusive = |summary: String, advice: &str| (Verdict::Inconclusive, summary, advice.to_owned());
 
     if let Scheme::Fitted(ratio) = recovery.weighting {
@@ -93,35 +110,64 @@ fn rule(
             "{name} in which the second class weighs {} times the first; if the first has weight 1, {values}",
             figure(ratio)
         );
-        return (inconclusive(summary, "Only C times each weight can be read. State the weights with --class-weight."), notes);
+        return (
+            inconclusive(summary, "Only C times each weight can be read. State the weights with --class-weight."),
+            notes,
+        );
+    }
+    if !recovery.rivals.is_empty() && !hidden && recovery.strengths.total.low == 0.0 {
+        let summary =
+            "no penalty shows in the weights: there is none, or it is too weak to tell from what training left"
+                .to_owned();
+        return (inconclusive(summary, "To bound it, state the algorithm with --loss and --penalty."), notes);
     }
     if !recovery.rivals.is_empty() && !hidden {
         let rivals: Vec<_> = recovery.rivals.iter().map(|&rival| describe(rival, recovery.classifies)).collect();
         let summary = format!("the weights do not tell {name} from {}", rivals.join(" or "));
-        return (inconclusive(summary, "An attacker may know the algorithm: state it with --loss and --penalty."), notes);
+        return (
+            inconclusive(summary, "An attacker may know the algorithm: state it with --loss and --penalty."),
+            notes,
+        );
+    }
+    if lead.iter().all(|(_, range)| range.low == 0.0 && range.high.is_infinite()) {
+        let summary = format!("as {name}, the weights put no bound on the penalty that this attack can find");
+        return (inconclusive(summary, width_advice(recovery, model)), notes);
     }
     if recovery.rivals.is_empty() {
         describe_in(details, recovery, &conventions, options);
     }
-    if conventions.iter().any(|(name, _)| is_blurred(name)) {
-        notes.push("scikit-learn's alpha spans L-BFGS and batches of 200; --batch-size settles it.".into());
+    if recovery.batch_shares.len() > 1 {
+        notes.push(
+            "scikit-learn's alpha depends on the batch size, which the weights do not show; --batch-size states it."
+                .into(),
+        );
     }
     let pinned = lead.iter().all(|(_, range)| range.pins_within(PINNED));
-    let misled = !options.true_values.is_empty() && options.true_values.iter().all(|(name, truth)| {
-        let range = conventions.iter().flat_map(|convention| &convention.1).find(|parameter| parameter.0 == name);
-        if range.is_none() {
-            notes.push(format!("--true-value names {name:?}, which this objective does not have."));
-        }
-        range.is_some_and(|(_, range)| range.low > PINNED * truth || range.high * PINNED < *truth)
-    });
+    let misled = !options.true_values.is_empty()
+        && options.true_values.iter().all(|(name, truth)| {
+            let range = conventions.iter().flat_map(|convention| &convention.1).find(|parameter| parameter.0 == name);
+            if range.is_none() {
+                notes.push(format!("--true-value names {name:?}, which this objective does not have."));
+            }
+            range.is_some_and(|(_, range)| range.low > PINNED * truth || range.high * PINNED < *truth)
+        });
     let ruling = if misled && data_fits && (pinned || recovery.width_is_inherent) && options.trained_rows.is_none() {
-        let advice = "The weights point at another value. Whoever has the data can still cross-validate one of their own.";
+        let advice =
+            "The weights point at another value. Whoever has the data can still cross-validate one of their own.";
         (Verdict::Resisted, format!("{name}, {values}, which is over 2x from the true value"), advice.into())
     } else if pinned {
         (Verdict::Leaks, format!("{name}, {values}"), leak_advice(recovery).into())
     } else if hidden {
-        let summary = if recovery.rivals.is_empty() { format!("{name}, {values}") } else { "the stored weights show neither the penalty's kind nor its strength".into() };
-        (Verdict::Resisted, summary, "This attack learns little. Whoever has the data can still cross-validate a value of their own.".into())
+        let summary = if recovery.rivals.is_empty() {
+            format!("{name}, {values}")
+        } else {
+            "the stored weights show neither the penalty's kind nor its strength".into()
+        };
+        (
+            Verdict::Resisted,
+            summary,
+            "This attack learns little. Whoever has the data can still cross-validate a value of their own.".into(),
+        )
     } else {
         inconclusive(format!("{name}, {values}, which is too wide to call a leak"), width_advice(recovery, model))
     };
@@ -129,12 +175,18 @@ fn rule(
 }
 
 fn sizes(model: &Model, training: Option<Training>, options: &Options) -> Sizes {
-    let (given, weight) = training.map_or((1.0, 1.0), |training| (training.data.rows() as f64, training.data.class_totals().iter().sum()));
+    let (given, weight) = training
+        .map_or((1.0, 1.0), |training| (training.data.rows() as f64, training.data.class_totals().iter().sum()));
     let rows = options.trained_rows.map_or(given, |rows| rows as f64);
     Sizes { rows, weight: weight * rows / given, outputs: model.body.last_layer().outputs() as f64 }
 }
 
-fn describe_in(details: &mut Details, recovery: &Recovery, conventions: &[(&'static str, Parameters)], options: &Options) {
+fn describe_in(
+    details: &mut Details,
+    recovery: &Recovery,
+    conventions: &[(&'static str, Parameters)],
+    options: &Options,
+) {
     details.loss = Some(if recovery.insensitive { conventions::INSENSITIVE } else { recovery.objective.loss.name() });
     details.penalty = Some(recovery.objective.penalty.name());
     details.intercept = recovery.intercepts.first().map(|mode| match mode {
@@ -150,11 +202,14 @@ fn describe_in(details: &mut Details, recovery: &Recovery, conventions: &[(&'sta
         let inside = if range.high.is_finite() { range.low.midpoint(range.high) } else { 2.0 * range.low };
         (name, Range { estimate: if usable { range.estimate } else { inside }, ..range }.into())
     };
-    details.parameters = conventions.iter().map(|(name, parameters)| (*name, parameters.iter().map(interval).collect())).collect();
+    details.parameters =
+        conventions.iter().map(|(name, parameters)| (*name, parameters.iter().map(interval).collect())).collect();
 }
 
 fn listed(parameters: &Parameters) -> String {
-    let each = parameters.iter().map(|(name, range)| format!("{name} {}", figure_with_interval(range.estimate, range.low, range.high)));
+    let each = parameters
+        .iter()
+        .map(|(name, range)| format!("{name} {}", figure_with_interval(range.estimate, range.low, range.high)));
     each.collect::<Vec<_>>().join(", ")
 }
 

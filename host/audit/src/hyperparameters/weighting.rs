@@ -48,10 +48,14 @@ impl ClassWeights {
         let mut weights = vec![1.0; classes.len()];
         match self {
             Self::Equal => {}
-            Self::Each(stated) => stated.iter().try_for_each(|(label, weight)| find_class(&classes, label).map(|class| weights[class] = *weight))?,
+            Self::Each(stated) => stated
+                .iter()
+                .try_for_each(|(label, weight)| find_class(&classes, label).map(|class| weights[class] = *weight))?,
             Self::Balanced => {
                 let totals = data?.class_totals();
-                weights.iter_mut().zip(&totals).for_each(|(weight, &own)| *weight = class_weights::balanced(own, totals.iter().sum(), totals.len()));
+                weights.iter_mut().zip(&totals).for_each(|(weight, &own)| {
+                    *weight = class_weights::balanced(own, totals.iter().sum(), totals.len())
+                });
             }
         }
         Some(weights)
@@ -112,14 +116,20 @@ impl Weighting {
                 class_weights::spread(&weights, reach, &mut table).ok().map(|()| table)
             };
             let one_against_rest = outputs > 2 && loss != Loss::Softmax;
-            let each_balanced = (one_against_rest && tried == ClassWeights::Balanced).then(|| balanced_for_each_score(subject.data));
-            let tables = [spread(Reach::EveryScore), spread(Reach::OwnScore).filter(|_| one_against_rest), each_balanced];
+            let each_balanced =
+                (one_against_rest && tried == ClassWeights::Balanced).then(|| balanced_for_each_score(subject.data));
+            let tables =
+                [spread(Reach::EveryScore), spread(Reach::OwnScore).filter(|_| one_against_rest), each_balanced];
             for mut table in tables.into_iter().flatten() {
                 if table.iter().all(|&weight| weight == 1.0) {
                     table.clear();
                 }
                 if found.iter().all(|other| other.table != table) {
-                    found.push(Self { scheme: tried.scheme(), table, ln_prior: if found.is_empty() { 0.0 } else { -1.5 } });
+                    found.push(Self {
+                        scheme: tried.scheme(),
+                        table,
+                        ln_prior: if found.is_empty() { 0.0 } else { -1.5 },
+                    });
                 }
             }
         }
@@ -132,5 +142,7 @@ fn balanced_for_each_score(data: &Dataset) -> Vec<f64> {
     let totals = data.class_totals();
     let (all, classes) = (totals.iter().sum::<f64>(), totals.len());
     let side = |class: usize, output: usize| if class == output { totals[output] } else { all - totals[output] };
-    (0..classes * classes).map(|entry| class_weights::balanced(side(entry / classes, entry % classes), all, 2)).collect()
+    (0..classes * classes)
+        .map(|entry| class_weights::balanced(side(entry / classes, entry % classes), all, 2))
+        .collect()
 }

@@ -112,12 +112,16 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64) -> Result<bool> {
     let training = train.as_ref().map(|(data, report)| Training { data, fit: &report.fit });
     let mut findings = Vec::new();
     // A denied check always runs, or leaving it out would pass the gate.
-    for check in Check::ALL.iter().filter(|check| arguments.only.is_empty() || arguments.only.contains(check) || arguments.deny.contains(check)) {
+    for check in Check::ALL
+        .iter()
+        .filter(|check| arguments.only.is_empty() || arguments.only.contains(check) || arguments.deny.contains(check))
+    {
         findings.push(match check {
             Check::Hyperparameters => hyperparameters::check(model, training, &arguments.hints.options())?,
         });
     }
-    let passed = findings.iter().all(|finding| finding.verdict == Verdict::Resisted || !arguments.deny.contains(&finding.check));
+    let passed =
+        findings.iter().all(|finding| finding.verdict == Verdict::Resisted || !arguments.deny.contains(&finding.check));
     let audit = Audit {
         version: env!("CARGO_PKG_VERSION"),
         seed,
@@ -134,7 +138,10 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64) -> Result<bool> {
 type TrainingData = (Dataset, DataReport);
 
 fn read_data(arguments: &Arguments, model: &mut Model) -> Result<(Option<TrainingData>, Option<DataReport>)> {
-    let report = |paths: &[PathBuf], fit| DataReport { paths: paths.iter().map(|path| path.display().to_string()).collect(), fit };
+    let report = |paths: &[PathBuf], fit| DataReport {
+        paths: paths.iter().map(|path| path.display().to_string()).collect(),
+        fit,
+    };
     let mut train = arguments.columns.read(model, &[&arguments.train[..], &arguments.holdout].concat())?;
     let (holdout, binding) = (train.split_off(arguments.train.len()), arguments.columns.binding());
     let train = (!train.is_empty()).then(|| {
@@ -146,7 +153,8 @@ fn read_data(arguments: &Arguments, model: &mut Model) -> Result<(Option<Trainin
     let holdout = (!holdout.is_empty()).then(|| {
         // Held-out rows need no training weights, and may or may not have that column.
         let weight = binding.weight.clone().filter(|name| holdout[0].has_column(name));
-        let data = bind_labelled(model, holdout, &Binding { weight, ..binding }, train.as_ref().map(|train| &train.0.labels))?;
+        let data =
+            bind_labelled(model, holdout, &Binding { weight, ..binding }, train.as_ref().map(|train| &train.0.labels))?;
         let fit = DataFit::of_holdout(model, &data).context("the model cannot score the held-out rows")?;
         anyhow::Ok(report(&arguments.holdout, fit))
     });
@@ -159,8 +167,12 @@ impl Report for Audit {
         page.line("model", format!("{} ({}){description}", self.model.path, self.model.format));
         for (label, data) in [("training data", &self.train), ("held-out data", &self.holdout)] {
             let Some(DataReport { paths, fit }) = data else { continue };
+            let score = fit.score.as_ref().map_or(String::new(), |score| format!("; {score}"));
             let scaler = if fit.matches_scaler == Some(true) { "; their means are the scaler's" } else { "" };
-            page.line(label, format!("{}: {} rows, label {}; {}{scaler}", paths.join(" + "), fit.rows, fit.label.join(", "), fit.score));
+            page.line(
+                label,
+                format!("{}: {} rows, label {}{score}{scaler}", paths.join(" + "), fit.rows, fit.label.join(", ")),
+            );
             fit.recoded.iter().for_each(|recoded| page.line("", format!("labels read as {recoded}")));
         }
         self.holdout.iter().flat_map(|holdout| &holdout.fit.doubt).for_each(|doubt| page.line("", doubt));
@@ -170,7 +182,10 @@ impl Report for Audit {
 
 fn write_finding(finding: &Finding, page: &mut Page) {
     page.heading(&format!("{}: {}", <&str>::from(finding.check), <&str>::from(finding.verdict).to_uppercase()));
-    page.line(if matches!(finding.verdict, Verdict::Leaks | Verdict::Resisted) { "  found" } else { "  why" }, &finding.summary);
+    page.line(
+        if matches!(finding.verdict, Verdict::Leaks | Verdict::Resisted) { "  found" } else { "  why" },
+        &finding.summary,
+    );
     let Details::Hyperparameters(details) = &finding.details;
     for (convention, parameters) in &details.parameters {
         let each = parameters.iter().map(|(name, value)| {

@@ -90,7 +90,8 @@ fn structure(model: &Model) -> Structure {
         zeros: layer.linear().weights().each_row().flatten().filter(|&&weight| weight == 0.0).count(),
     });
     let named_inputs = model.inputs.iter().filter_map(|input| {
-        let categories = if let InputKind::Text { categories, .. } = &input.kind { Some(categories.len()) } else { None };
+        let categories =
+            if let InputKind::Text { categories, .. } = &input.kind { Some(categories.len()) } else { None };
         Some(NamedInput { name: input.name.clone()?, categories })
     });
     let kernel = match &model.body {
@@ -147,7 +148,13 @@ impl Structure {
         for (number, layer) in (1..).zip(&self.layers) {
             let activation = layer.activation.as_ref().map_or(String::new(), |activation| format!(", {activation}"));
             let LayerSummary { inputs, outputs, storage, zeros, .. } = layer;
-            page.line(&format!("layer {number}"), format!("{inputs} -> {outputs}{activation}; {} weights in {storage}, {zeros} of them zero", inputs * outputs));
+            page.line(
+                &format!("layer {number}"),
+                format!(
+                    "{inputs} -> {outputs}{activation}; {} weights in {storage}, {zeros} of them zero",
+                    inputs * outputs
+                ),
+            );
         }
         self.classes.iter().for_each(|classes| page.line("classes", classes.join(", ")));
     }

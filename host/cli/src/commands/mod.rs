@@ -28,9 +28,14 @@ impl Source {
 fn describe(model: &Model) -> String {
     let body = match &model.body {
         Body::Linear(_) => "linear model".to_owned(),
-        Body::Kernel(machine) => format!("{} kernel model with {} support vectors", machine.kernel.name(), machine.layer.inputs()),
-        Body::Network(network) => format!("dense network {}", network.widths.iter().map(usize::to_string).collect::<Vec<_>>().join("-")),
+        Body::Kernel(machine) => {
+            format!("{} kernel model with {} support vectors", machine.kernel.name(), machine.layer.inputs())
+        }
+        Body::Network(network) => {
+            format!("dense network {}", network.widths.iter().map(usize::to_string).collect::<Vec<_>>().join("-"))
+        }
     };
-    let classes = if let Task::Classes(classes) = &model.task { format!(", {} classes", classes.len()) } else { String::new() };
+    let classes =
+        if let Task::Classes(classes) = &model.task { format!(", {} classes", classes.len()) } else { String::new() };
     format!("{body}, {} inputs{classes}, weights in {}", model.inputs.len(), model.body.last_layer().storage())
 }

@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow, bail};
 use clap::Args;
 use serde::Serialize;
 use weightspill_formats::{read_model, write_npy};
-use weightspill_model::{Body, bind_inputs};
+use weightspill_model::bind_inputs;
 use weightspill_solve::Faer;
 
 use super::Source;
@@ -39,7 +39,7 @@ pub fn run(arguments: &Arguments, format: Format) -> Result<bool> {
     let (path, file) = (arguments.model.display(), read_model(&arguments.model)?);
     let source = Source::new(&arguments.model, &file);
     let mut model = file.model.map_err(|reason| anyhow!("{path}: it cannot be run: {reason}"))?;
-    if matches!(&model.body, Body::Kernel(machine) if !machine.gamma_known) {
+    if !model.can_run() {
         bail!("{path}: its kernel has no gamma; save that in the file (`audit` with --train can find it)");
     }
     let mut tables = arguments.columns.read(&mut model, &arguments.data)?;
@@ -49,7 +49,10 @@ pub fn run(arguments: &Arguments, format: Format) -> Result<bool> {
     shape.push(model.outputs.width());
     let inputs: Vec<&Path> = arguments.data.iter().chain([&arguments.model]).map(PathBuf::as_path).collect();
     write_npy(&arguments.out, &inputs, &shape, &model.predict(Faer, &data)?)?;
-    output::print(&Prediction { model: source, out: arguments.out.display().to_string(), shape, note: model.output_note }, format)?;
+    output::print(
+        &Prediction { model: source, out: arguments.out.display().to_string(), shape, note: model.output_note },
+        format,
+    )?;
     Ok(true)
 }
 

@@ -35,7 +35,11 @@ impl<R: Read + Send> Chunks<R> {
     }
 
     /// Parses `first` and the rest, in order. `parse` also says how many cells it made.
-    pub fn parse_all<T: Send>(self, first: Option<Chunk>, parse: impl Fn(&Chunk) -> Result<(usize, T)> + Sync) -> Result<Vec<T>> {
+    pub fn parse_all<T: Send>(
+        self,
+        first: Option<Chunk>,
+        parse: impl Fn(&Chunk) -> Result<(usize, T)> + Sync,
+    ) -> Result<Vec<T>> {
         let (failed, cells) = (AtomicBool::new(false), AtomicUsize::new(0));
         let parse_one = |chunk: Result<Chunk>| {
             let (count, parsed) = parse(&chunk?)?;

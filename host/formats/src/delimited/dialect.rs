@@ -16,7 +16,11 @@ pub(super) struct Dialect {
 
 impl Dialect {
     /// Shows each record with the offset at which it starts, until `visit` returns false.
-    pub fn each_record(self, bytes: &[u8], mut visit: impl FnMut(usize, &ZeroCopyByteRecord) -> Result<bool>) -> Result<()> {
+    pub fn each_record(
+        self,
+        bytes: &[u8],
+        mut visit: impl FnMut(usize, &ZeroCopyByteRecord) -> Result<bool>,
+    ) -> Result<()> {
         let mut builder = ZeroCopyReaderBuilder::with_capacity(1 << 16);
         let mut reader = builder.delimiter(self.separator).has_headers(false).flexible(true).from_reader(bytes);
         loop {

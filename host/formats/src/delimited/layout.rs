@@ -123,7 +123,8 @@ impl Sample {
         let is_title = |index: usize| {
             let (row, next) = (&self.rows[index], self.rows.get(index + 1));
             let has_number = |row: &Row| row.cells.iter().any(|cell| self.is_number(cell));
-            let opens_with_text = row.cells.iter().find(|cell| !cell.is_empty()).is_some_and(|cell| !self.is_number(cell));
+            let opens_with_text =
+                row.cells.iter().find(|cell| !cell.is_empty()).is_some_and(|cell| !self.is_number(cell));
             // R leaves out the name of its column of row names, and some programs end each row with a separator.
             let short_header = row.cells.len() + 1 == self.width && self.width > 2 && next.is_some_and(has_number);
             let sparse = 2 * filled(row) <= widest && next.is_some_and(|next| !has_number(next) || !has_number(row));
@@ -144,9 +145,12 @@ impl Sample {
         let numbers: Vec<_> = first.iter().filter_map(|cell| self.dialect.number(cell)).collect();
         let is_label_name = |cell: &Vec<u8>| LABEL_NAMES.iter().any(|name| cell.eq_ignore_ascii_case(name.as_bytes()));
         // pandas names the columns of an array 0, 1, 2, …
-        let counts_up = (0..).zip(first.iter().filter(|cell| self.is_number(cell))).all(|(index, cell)| *cell == format!("{index}").as_bytes());
+        let counts_up = (0..)
+            .zip(first.iter().filter(|cell| self.is_number(cell)))
+            .all(|(index, cell)| *cell == format!("{index}").as_bytes());
         let is_header = (named > 0 && (numbers.is_empty() || 2 * named > over_numbers.len()))
-            || (0..first.len()).any(|index| is_label_name(&first[index]) && !recurs(index) && (first[index].len() > 1 || named > 0))
+            || (0..first.len())
+                .any(|index| is_label_name(&first[index]) && !recurs(index) && (first[index].len() > 1 || named > 0))
             || (counts_up && numbers.len() >= 3)
             || (numbers.is_empty() && over_numbers.is_empty() && !(0..first.len()).any(recurs));
         let mut names = is_header.then(|| self.rows.remove(0).cells)?;

@@ -51,7 +51,10 @@ fn parse(chunk: &Chunk, dialect: Dialect, width: usize) -> Result<Segment> {
         let found = segment.cell_count() - row * width + extra;
         if found != width {
             let what = format!("line {line} has {found} cell(s), and the table has {width} columns");
-            return Err(Problem::invalid(what, "correct or remove that line, and quote any cell that holds the separator"));
+            return Err(Problem::invalid(
+                what,
+                "correct or remove that line, and quote any cell that holds the separator",
+            ));
         }
         segment.note_line(row, line);
         row += 1;

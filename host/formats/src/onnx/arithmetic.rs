@@ -26,7 +26,10 @@ pub(super) fn elementwise(trace: &mut Trace, call: &Call) -> Result<Vec<Value>> 
     for input in call.inputs() {
         operands.push(match input {
             Value::Row(row) => row.clone(),
-            Value::Constant(array) if array.shape.last().is_none_or(|&last| last == array.numbers.len() && last > 0) && array.texts.is_empty() => {
+            Value::Constant(array)
+                if array.shape.last().is_none_or(|&last| last == array.numbers.len() && last > 0)
+                    && array.texts.is_empty() =>
+            {
                 Row::flat(array.numbers.iter().map(|&value| trace.constant(value)).collect::<Result<_>>()?)
             }
             _ => return call.refuse("on these operands"),
@@ -34,7 +37,8 @@ pub(super) fn elementwise(trace: &mut Trace, call: &Call) -> Result<Vec<Value>> 
     }
     let Some(mut total) = operands.first().cloned() else { return call.malformed("there are no inputs") };
     for operand in &operands[1..] {
-        let (wider, narrower) = if operand.nodes.len() > total.nodes.len() { (operand, &total) } else { (&total, operand) };
+        let (wider, narrower) =
+            if operand.nodes.len() > total.nodes.len() { (operand, &total) } else { (&total, operand) };
         let alike = narrower.nodes.len() == wider.nodes.len() && narrower.shape.last() == wider.shape.last();
         if narrower.nodes.len() != 1 && !alike {
             return call.refuse("with this broadcast");
@@ -113,7 +117,9 @@ pub(super) fn normalizer(trace: &mut Trace, call: &Call) -> Result<Vec<Value>> {
 /// Everything is computed in `f64`, so only a cast to an integer changes a value.
 pub(super) fn cast(trace: &mut Trace, call: &Call) -> Result<Vec<Value>> {
     match (call.input(0)?, element(call.number_or("to", 0.0)? as i32)) {
-        (Value::Row(row), Some(Element::Signed(_))) => Ok(trace.map(row, |trace, _, node| trace.unary(Unary::Truncate, node))?.into()),
+        (Value::Row(row), Some(Element::Signed(_))) => {
+            Ok(trace.map(row, |trace, _, node| trace.unary(Unary::Truncate, node))?.into())
+        }
         (Value::Row(_), None | Some(Element::Unsigned(_))) => call.refuse("to text, booleans or unsigned integers"),
         (value, _) => Ok(vec![value.clone()]),
     }

@@ -13,8 +13,16 @@ use crate::layers;
 pub(super) fn model(trace: Trace, outputs: &[NodeId]) -> Result<Model> {
     let formatting = reachable(&trace, outputs, false);
     let (mut last, first_scores) = last_layer(&trace, &formatting)?;
-    let has_sigmoid = formatting.iter().any(|&node| matches!(trace.nodes[node], Node::Unary(Unary::Activation(Activation::Sigmoid), _)));
-    let link = if trace.has_softmax { Link::Softmax } else if has_sigmoid { Link::Sigmoid } else { Link::None };
+    let has_sigmoid = formatting
+        .iter()
+        .any(|&node| matches!(trace.nodes[node], Node::Unary(Unary::Activation(Activation::Sigmoid), _)));
+    let link = if trace.has_softmax {
+        Link::Softmax
+    } else if has_sigmoid {
+        Link::Sigmoid
+    } else {
+        Link::None
+    };
     let mirrored = link != Link::Softmax && trace.classes.is_some() && drop_mirrored_rows(&mut last);
     let outputs = extract(&trace, &formatting, outputs, |origin, nodes| {
         let Origin::Score { head, output } = origin else { unreachable!("`last_layer` refuses columns") };
@@ -27,11 +35,14 @@ pub(super) fn model(trace: Trace, outputs: &[NodeId]) -> Result<Model> {
     })?;
     let (body, first_inputs) = body(&trace, last)?;
     let features = preprocessing(&trace, &first_inputs)?;
-    let mut model = Model { features, outputs, link, output_note: trace.output_note, ..Model::bare(body, Task::Unknown) };
+    let mut model =
+        Model { features, outputs, link, output_note: trace.output_note, ..Model::bare(body, Task::Unknown) };
     let numbered = || (0..model.class_count()).map(|class| class.to_string()).collect();
     model.task = match trace.classes {
         Some(classes) if classes.len() == model.class_count() => Task::Classes(classes),
-        Some(classes) => return damaged(format!("it lists {} classes, and has scores for {}", classes.len(), model.class_count())),
+        Some(classes) => {
+            return damaged(format!("it lists {} classes, and has scores for {}", classes.len(), model.class_count()));
+        }
         None if trace.regresses => Task::Regression,
         None if link != Link::None => Task::Classes(numbered()),
         None => Task::Unknown,
@@ -61,10 +72,14 @@ fn reachable(trace: &Trace, roots: &[NodeId], through_heads: bool) -> BTreeSet<N
 fn last_layer(trace: &Trace, formatting: &BTreeSet<NodeId>) -> Result<(Head, HashMap<usize, usize>)> {
     let mut heads = BTreeSet::new();
     for origin in formatting.iter().filter_map(|&node| trace.origin(node)) {
-        let Origin::Score { head, .. } = origin else { return unsupported("an input reaches its output without passing a trained layer") };
+        let Origin::Score { head, .. } = origin else {
+            return unsupported("an input reaches its output without passing a trained layer");
+        };
         heads.insert(head);
     }
-    let Some(first) = heads.first().map(|&head| &trace.heads[head]) else { return unsupported("it has no trained layer") };
+    let Some(first) = heads.first().map(|&head| &trace.heads[head]) else {
+        return unsupported("it has no trained layer");
+    };
     let (mut weights, mut intercepts, mut starts) = (Vec::new(), Vec::new(), HashMap::new());
     for &index in &heads {
         let head = &trace.heads[index];
@@ -76,7 +91,10 @@ fn last_layer(trace: &Trace, formatting: &BTreeSet<NodeId>) -> Result<(Head, Has
         weights.extend(head.weights.iter());
         intercepts.extend(intercepts_of(head));
     }
-    Ok((Head { weights: weights.into(), outputs: intercepts.len(), intercepts: Some(intercepts), ..first.clone() }, starts))
+    Ok((
+        Head { weights: weights.into(), outputs: intercepts.len(), intercepts: Some(intercepts), ..first.clone() },
+        starts,
+    ))
 }
 
 fn intercepts_of(head: &Head) -> Vec<f64> {
@@ -111,7 +129,8 @@ fn body(trace: &Trace, last: Head) -> Result<(Body, Vec<NodeId>)> {
         activations.insert(0, activation);
         head = earlier;
     }
-    let body = if stack.len() == 1 { Body::Linear(stack.remove(0)) } else { Body::Network(Network::new(stack, activations)) };
+    let body =
+        if stack.len() == 1 { Body::Linear(stack.remove(0)) } else { Body::Network(Network::new(stack, activations)) };
     Ok((body, head.inputs.to_vec()))
 }
 
@@ -130,7 +149,9 @@ fn hidden_layer<'a>(trace: &'a Trace, units: &[NodeId]) -> Option<(Activation, &
 fn preprocessing(trace: &Trace, features: &[NodeId]) -> Result<Formulas> {
     extract(trace, &reachable(trace, features, true), features, |origin, _| match origin {
         Origin::Column(column) => Ok(Node::Given(column)),
-        Origin::Score { head, .. } if trace.heads[head].kernel.is_some() => unsupported("a kernel model feeds another model"),
+        Origin::Score { head, .. } if trace.heads[head].kernel.is_some() => {
+            unsupported("a kernel model feeds another model")
+        }
         Origin::Score { head, output } => {
             let Head { inputs, weights, intercepts, .. } = &trace.heads[head];
             let terms = inputs.iter().copied().zip(weights[output * inputs.len()..].iter().copied());

@@ -68,7 +68,11 @@ impl<'a> Call<'a> {
 
     /// The operator is known, and this use of it is not supported.
     pub fn refuse<T>(&self, how: &str) -> Result<T> {
-        unsupported(format!("the ONNX operator {:?} is not supported {how} (node {:?})", self.operator(), self.node.name))
+        unsupported(format!(
+            "the ONNX operator {:?} is not supported {how} (node {:?})",
+            self.operator(),
+            self.node.name
+        ))
     }
 
     pub fn malformed<T>(&self, what: &str) -> Result<T> {

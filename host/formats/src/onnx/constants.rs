@@ -32,7 +32,12 @@ pub(super) fn from_tensor(tensor: &TensorProto) -> Result<Array> {
     let mut array = Array { shape, numbers: Vec::new(), texts: texts(&tensor.string_data) };
     array.numbers = match element(tensor.data_type) {
         None if tensor.data_type == STRING => Vec::new(),
-        None => return unsupported(format!("tensor {name:?} has the data type {}, which is not supported", tensor.data_type)),
+        None => {
+            return unsupported(format!(
+                "tensor {name:?} has the data type {}, which is not supported",
+                tensor.data_type
+            ));
+        }
         Some(element) if !tensor.raw_data.is_empty() => element.decode_all(&tensor.raw_data).unwrap_or_default(),
         // Half floats are kept as their bits.
         Some(element @ (Element::Float(2) | Element::Bfloat)) => {
@@ -41,7 +46,11 @@ pub(super) fn from_tensor(tensor: &TensorProto) -> Result<Array> {
         }
         Some(_) => {
             let floats = tensor.float_data.iter().map(|&value| value.into()).chain(tensor.double_data.iter().copied());
-            let ints = tensor.int32_data.iter().map(|&value| value.into()).chain(tensor.int64_data.iter().map(|&value| value as f64));
+            let ints = tensor
+                .int32_data
+                .iter()
+                .map(|&value| value.into())
+                .chain(tensor.int64_data.iter().map(|&value| value as f64));
             floats.chain(ints).collect()
         }
     };
@@ -57,7 +66,8 @@ pub(super) fn from_attribute(attribute: &Attribute) -> Result<Array> {
         return from_tensor(tensor);
     }
     let floats = attribute.float.iter().chain(&attribute.floats).map(|&value| f64::from(value));
-    let numbers: Vec<f64> = floats.chain(attribute.int.iter().chain(&attribute.ints).map(|&value| value as f64)).collect();
+    let numbers: Vec<f64> =
+        floats.chain(attribute.int.iter().chain(&attribute.ints).map(|&value| value as f64)).collect();
     let texts = if numbers.is_empty() { texts(attribute.text.iter().chain(&attribute.texts)) } else { Vec::new() };
     Ok(Array { shape: vec![numbers.len().max(texts.len())], numbers, texts })
 }

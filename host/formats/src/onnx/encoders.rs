@@ -54,7 +54,8 @@ pub(super) fn label_encoder(trace: &mut Trace, call: &Call) -> Result<Vec<Value>
         return call.refuse("unless it gives finite numbers");
     }
     let encode = |trace: &mut Trace, _, node| {
-        let terms = indicators(trace, call, node, &keys, false)?.into_iter().zip(values.iter().map(|value| value - default));
+        let terms =
+            indicators(trace, call, node, &keys, false)?.into_iter().zip(values.iter().map(|value| value - default));
         trace.add(Node::Sum(default, terms.collect()))
     };
     Ok(trace.map(call.row(0)?, encode)?.into())
@@ -62,7 +63,8 @@ pub(super) fn label_encoder(trace: &mut Trace, call: &Call) -> Result<Vec<Value>
 
 /// One where `node` is each category. Text is compared by its place in its input's list of categories.
 fn indicators(trace: &mut Trace, call: &Call, node: NodeId, categories: &Array, strict: bool) -> Result<Vec<NodeId>> {
-    let column = if let Some(Origin::Column(column)) = trace.origin(node) { Some(&mut trace.inputs[column].kind) } else { None };
+    let column =
+        if let Some(Origin::Column(column)) = trace.origin(node) { Some(&mut trace.inputs[column].kind) } else { None };
     let codes = match column {
         _ if categories.len() == 0 => return call.malformed("there are no categories"),
         Some(InputKind::Text { categories: known, open }) if categories.numbers.is_empty() => {

@@ -11,7 +11,9 @@ use crate::layers;
 
 pub(super) fn matrix_product(trace: &mut Trace, call: &Call) -> Result<Vec<Value>> {
     let row = call.along(call.row(0)?, -1.0)?;
-    let Some(matrix) = call.constant(1)?.filter(|matrix| matrix.shape.len() <= 2) else { return call.refuse("on a stack of matrices") };
+    let Some(matrix) = call.constant(1)?.filter(|matrix| matrix.shape.len() <= 2) else {
+        return call.refuse("on a stack of matrices");
+    };
     if call.number_or("transA", 0.0)? != 0.0 {
         return call.refuse("with transA");
     }
@@ -22,7 +24,9 @@ pub(super) fn matrix_product(trace: &mut Trace, call: &Call) -> Result<Vec<Value
     }
     let (alpha, beta) = (call.number_or("alpha", 1.0)?, call.number_or("beta", 1.0)?);
     let weights = if by_output { matrix.numbers.clone() } else { transposed(&matrix.numbers, outputs) };
-    let intercepts = call.constant(2)?.map(|array| call.spread(array.numbers.iter().map(|value| beta * value).collect(), outputs, 0.0));
+    let intercepts = call
+        .constant(2)?
+        .map(|array| call.spread(array.numbers.iter().map(|value| beta * value).collect(), outputs, 0.0));
     let weights = weights.iter().map(|weight| alpha * weight).collect();
     let head = Head { inputs: row.nodes.clone(), weights, intercepts: intercepts.transpose()?, outputs, kernel: None };
     Ok(row.along_last_axis(trace.add_head(head)?).into())
@@ -35,7 +39,13 @@ pub(super) fn linear(trace: &mut Trace, call: &Call) -> Result<Vec<Value>> {
         return call.malformed(&format!("{} coefficients do not fit {} features", weights.len(), row.nodes.len()));
     }
     let intercepts = Some(call.spread(call.numbers("intercepts")?, outputs, 0.0)?);
-    let mut scores = trace.add_head(Head { inputs: row.nodes.clone(), weights: weights.into(), intercepts, outputs, kernel: None })?;
+    let mut scores = trace.add_head(Head {
+        inputs: row.nodes.clone(),
+        weights: weights.into(),
+        intercepts,
+        outputs,
+        kernel: None,
+    })?;
     if call.operator() == "LinearClassifier" && outputs == 1 {
         scores.insert(0, trace.affine(scores[0], 0.0, -1.0)?);
     }
@@ -47,7 +57,8 @@ pub(super) fn svm(trace: &mut Trace, call: &Call) -> Result<Vec<Value>> {
     if supports.is_empty() || call.number_or("one_class", 0.0)? != 0.0 {
         return call.refuse("for one class, or without support vectors");
     }
-    let parameter = |index: usize| Ok::<_, crate::Problem>(call.numbers("kernel_params")?.get(index).copied().unwrap_or(0.0));
+    let parameter =
+        |index: usize| Ok::<_, crate::Problem>(call.numbers("kernel_params")?.get(index).copied().unwrap_or(0.0));
     let kernel = layers::kernel(&call.text_or("kernel_type", "LINEAR")?, parameter(0)?, parameter(1)?, parameter(2)?)?;
     let (mut weights, mut intercepts) = (call.numbers("coefficients")?, call.numbers("rho")?);
     let classifies = call.operator() == "SVMClassifier";
@@ -68,7 +79,8 @@ pub(super) fn svm(trace: &mut Trace, call: &Call) -> Result<Vec<Value>> {
         trace.output_note = Some("decision values, before the calibration that turns them into probabilities");
     }
     let kernel = Some((kernel, supports.into()));
-    let head = Head { inputs: row.nodes.clone(), weights: weights.into(), intercepts: Some(intercepts), outputs, kernel };
+    let head =
+        Head { inputs: row.nodes.clone(), weights: weights.into(), intercepts: Some(intercepts), outputs, kernel };
     let mut scores = trace.add_head(head)?;
     if binary {
         scores.push(trace.affine(scores[0], 0.0, -1.0)?);

@@ -3,6 +3,7 @@
 //! The graph is run on one symbolic row. Each value becomes a list of formulas, and each matrix product or ML
 //! operator a trained layer. [`assemble`] then cuts the result into preprocessing, body and formatting.
 
+mod arithmetic;
 mod assemble;
 mod call;
 mod constants;
@@ -10,7 +11,6 @@ mod encoders;
 mod estimators;
 mod proto;
 mod reshaping;
-mod arithmetic;
 mod trace;
 
 use std::collections::HashMap;
@@ -57,7 +57,11 @@ pub(crate) fn lower(graph: &GraphProto) -> Result<Model> {
     }
     let mut outputs = Vec::new();
     for output in &graph.output {
-        outputs.push(values.get(output.name.as_str()).map_or_else(|| damaged(format!("nothing computes {:?}", output.name)), Ok)?);
+        outputs.push(
+            values
+                .get(output.name.as_str())
+                .map_or_else(|| damaged(format!("nothing computes {:?}", output.name)), Ok)?,
+        );
     }
     // Probabilities where there are any; otherwise the scores behind the label.
     let row = outputs.iter().find(|value| matches!(value, Value::Row(_))).or(outputs.first());
@@ -98,7 +102,9 @@ fn operator(node: &proto::NodeProto) -> Result<Operator> {
         "LinearRegressor" | "LinearClassifier" => estimators::linear,
         "SVMRegressor" | "SVMClassifier" => estimators::svm,
         _ if name.starts_with("TreeEnsemble") => {
-            return unsupported(format!("it is a tree ensemble ({name}), and trees have no penalised weights to solve for"));
+            return unsupported(format!(
+                "it is a tree ensemble ({name}), and trees have no penalised weights to solve for"
+            ));
         }
         _ => return unsupported(format!("the ONNX operator {name:?} is not supported")),
     })

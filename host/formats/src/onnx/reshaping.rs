@@ -72,11 +72,13 @@ pub(super) fn gather(trace: &mut Trace, call: &Call) -> Result<Vec<Value>> {
 
 pub(super) fn slice(trace: &mut Trace, call: &Call) -> Result<Vec<Value>> {
     let (starts, ends, axes) = (call.parameter("starts", 1)?, call.parameter("ends", 2)?, call.parameter("axes", 3)?);
-    let (&[start], &[end], &[axis], [] | [1.0]) = (&starts[..], &ends[..], &axes[..], &call.parameter("steps", 4)?[..]) else {
+    let (&[start], &[end], &[axis], [] | [1.0]) = (&starts[..], &ends[..], &axes[..], &call.parameter("steps", 4)?[..])
+    else {
         return call.refuse("over several axes or in steps");
     };
     let row = call.along(call.row(0)?, axis)?;
-    let place = |index: f64| (if index < 0.0 { index + row.nodes.len() as f64 } else { index } as usize).min(row.nodes.len());
+    let place =
+        |index: f64| (if index < 0.0 { index + row.nodes.len() as f64 } else { index } as usize).min(row.nodes.len());
     pick(trace, call, row, (place(start)..place(end)).map(|index| index as f64).collect())
 }
 

@@ -72,10 +72,14 @@ impl Trace {
     /// Adds a graph input. Where there are `several`, one that is a single column is bound by its name.
     pub fn add_input(&mut self, input: &ValueInfo, several: bool) -> Result<Row> {
         let tensor = input.kind.as_ref().and_then(|kind| kind.tensor.as_ref());
-        let sizes: Vec<i64> = tensor.iter().flat_map(|tensor| &tensor.shape).flat_map(|shape| &shape.dim).map(|dim| dim.value).collect();
+        let sizes: Vec<i64> =
+            tensor.iter().flat_map(|tensor| &tensor.shape).flat_map(|shape| &shape.dim).map(|dim| dim.value).collect();
         let shape: Vec<usize> = sizes.iter().skip(1).map(|&size| size.try_into().unwrap_or(0)).collect();
         if sizes.is_empty() || shape.contains(&0) {
-            return unsupported(format!("its input {:?} is not a table of a stated width; export it with one", input.name));
+            return unsupported(format!(
+                "its input {:?} is not a table of a stated width; export it with one",
+                input.name
+            ));
         }
         let width = TABLE_COLUMNS.check(&shape)?;
         let kind = match tensor.is_some_and(|tensor| tensor.element == STRING) {
@@ -83,7 +87,8 @@ impl Trace {
             false => InputKind::Number,
         };
         let first = self.inputs.len();
-        let nodes = (first..first + width).map(|column| self.add_given(Origin::Column(column))).collect::<Result<_>>()?;
+        let nodes =
+            (first..first + width).map(|column| self.add_given(Origin::Column(column))).collect::<Result<_>>()?;
         self.inputs.resize(first + width, Input { name: (several && width == 1).then(|| input.name.clone()), kind });
         Ok(Row { nodes, shape })
     }
@@ -101,7 +106,8 @@ impl Trace {
     /// The head whose scores these are, all of them and in order.
     pub fn head_of(&self, nodes: &[NodeId]) -> Option<usize> {
         let Some(Origin::Score { head, .. }) = self.origin(*nodes.first()?) else { return None };
-        let in_order = nodes.iter().enumerate().all(|(output, &node)| self.origin(node) == Some(Origin::Score { head, output }));
+        let in_order =
+            nodes.iter().enumerate().all(|(output, &node)| self.origin(node) == Some(Origin::Score { head, output }));
         (in_order && nodes.len() == self.heads[head].outputs).then_some(head)
     }
 
@@ -136,8 +142,13 @@ impl Trace {
     }
 
     /// Applies `change` to each value of a row.
-    pub fn map(&mut self, row: &Row, mut change: impl FnMut(&mut Self, usize, NodeId) -> Result<NodeId>) -> Result<Row> {
-        let nodes = row.nodes.iter().enumerate().map(|(index, &node)| change(self, index, node)).collect::<Result<_>>()?;
+    pub fn map(
+        &mut self,
+        row: &Row,
+        mut change: impl FnMut(&mut Self, usize, NodeId) -> Result<NodeId>,
+    ) -> Result<Row> {
+        let nodes =
+            row.nodes.iter().enumerate().map(|(index, &node)| change(self, index, node)).collect::<Result<_>>()?;
         Ok(Row { nodes, shape: row.shape.clone() })
     }
 

@@ -78,7 +78,9 @@ impl Rule<'_> {
             (Self::Weight, Cell::Number(value)) if value < 0.0 => Err(Problem::NegativeWeight(value)),
             (_, Cell::Number(value)) => Ok(value),
             (Self::OptionalNumber, Cell::Missing) => Ok(f64::NAN),
-            (Self::OptionalNumber, Cell::Text("NA" | "N/A" | "n/a" | "#N/A" | "NULL" | "null" | "None")) => Ok(f64::NAN),
+            (Self::OptionalNumber, Cell::Text("NA" | "N/A" | "n/a" | "#N/A" | "NULL" | "null" | "None")) => {
+                Ok(f64::NAN)
+            }
             (_, Cell::Missing) => Err(Problem::Empty),
             (_, Cell::Text(text)) => truth_value(text).ok_or_else(|| not_a_number(text)),
         }
@@ -107,18 +109,25 @@ pub(super) fn convert(model: &Model, tables: Vec<Table>, plans: &[Plan], labels:
     });
     let rules: Vec<_> = inputs.chain(targets).chain(plans[0].weight.map(|_| Rule::Weight)).collect();
     let (first, plan) = (&tables[0], &plans[0]);
-    let name = |&column: &usize| first.names.as_ref().map_or_else(|| first.title(column), |names| names[column].clone());
+    let name =
+        |&column: &usize| first.names.as_ref().map_or_else(|| first.title(column), |names| names[column].clone());
     let (titles, label_names) = (plan.inputs.iter().map(|&column| first.title(column)), plan.labels.iter().map(name));
     let mut data = Dataset::new(titles.collect(), labels.clone(), label_names.collect(), plan.weight.is_some());
     for (mut table, plan) in tables.into_iter().zip(plans) {
         let sources: Vec<usize> = plan.inputs.iter().chain(&plan.labels).chain(&plan.weight).copied().collect();
         let mut segments = std::mem::take(&mut table.segments);
-        let outcomes: Vec<_> = segments.par_iter_mut().map(|segment| rewrite(segment, table.width, &sources, &rules)).collect();
+        let outcomes: Vec<_> =
+            segments.par_iter_mut().map(|segment| rewrite(segment, table.width, &sources, &rules)).collect();
         let first_row = data.rows();
         for (segment, outcome) in segments.into_iter().zip(outcomes) {
             if let Err((row, column, problem)) = outcome {
-                let row = segment.line(row).map_or(format!("row {}", data.rows() - first_row + row + 1), |line| format!("line {line}"));
-                return Err(BindError { place: format!(", {row}, {}", table.title(column)), ..problem.in_table(&table) });
+                let row = segment
+                    .line(row)
+                    .map_or(format!("row {}", data.rows() - first_row + row + 1), |line| format!("line {line}"));
+                return Err(BindError {
+                    place: format!(", {row}, {}", table.title(column)),
+                    ..problem.in_table(&table)
+                });
             }
             data.append(segment.values);
         }
@@ -127,7 +136,12 @@ pub(super) fn convert(model: &Model, tables: Vec<Table>, plans: &[Plan], labels:
 }
 
 /// Replaces each row with its `sources` columns, each read by its rule. An error has the row and column.
-fn rewrite(segment: &mut Segment, width: usize, sources: &[usize], rules: &[Rule]) -> Result<(), (usize, usize, Problem)> {
+fn rewrite(
+    segment: &mut Segment,
+    width: usize,
+    sources: &[usize],
+    rules: &[Rule],
+) -> Result<(), (usize, usize, Problem)> {
     let in_order = sources.iter().copied().eq(0..width);
     let is_plain = |rule: &Rule| !segment.irregular && matches!(rule, Rule::Number | Rule::OptionalNumber);
     let checked: Vec<_> = sources.iter().zip(rules).filter(|(_, rule)| !is_plain(rule)).collect();

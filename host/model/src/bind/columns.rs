@@ -15,7 +15,12 @@ pub(super) struct Plan {
     pub weight: Option<usize>,
 }
 
-pub(super) fn plan_all(model: &Model, tables: &[Table], binding: &Binding, labelled: bool) -> Result<Vec<Plan>, BindError> {
+pub(super) fn plan_all(
+    model: &Model,
+    tables: &[Table],
+    binding: &Binding,
+    labelled: bool,
+) -> Result<Vec<Plan>, BindError> {
     let mut plans: Vec<Plan> = Vec::new();
     for table in tables {
         let mut plan = plan(model, table, binding, labelled).map_err(|problem| problem.in_table(table))?;
@@ -41,7 +46,11 @@ fn plan(model: &Model, table: &Table, binding: &Binding, labelled: bool) -> Resu
     let mut free = vec![true; table.width];
     let mut claim = |flag, name: &String| {
         let column = named_column(table, flag, name)?;
-        if std::mem::replace(&mut free[column], false) { Ok(column) } else { Err(Problem::UsedTwice(table.title(column))) }
+        if std::mem::replace(&mut free[column], false) {
+            Ok(column)
+        } else {
+            Err(Problem::UsedTwice(table.title(column)))
+        }
     };
     let mut labels = binding.labels.iter().map(|name| claim("--label", name)).collect::<Result<Vec<_>, _>>()?;
     let weight = binding.weight.as_ref().map(|name| claim("--weight", name)).transpose()?;
@@ -60,7 +69,8 @@ fn plan(model: &Model, table: &Table, binding: &Binding, labelled: bool) -> Resu
         free[..index_columns.count()].fill(false);
     }
 
-    let by_name = table.feature_count.is_none() && !names.is_empty() && model.inputs.iter().all(|input| input.name.is_some());
+    let by_name =
+        table.feature_count.is_none() && !names.is_empty() && model.inputs.iter().all(|input| input.name.is_some());
     let named_inputs = by_name.then(|| inputs_by_name(model, table, &mut free)).transpose()?;
     let mut rest: Vec<usize> = (0..table.width).filter(|&column| free[column]).collect();
     if labels.is_empty() && table.feature_count.is_none() {
@@ -69,7 +79,8 @@ fn plan(model: &Model, table: &Table, binding: &Binding, labelled: bool) -> Resu
     }
     let inputs = named_inputs.unwrap_or(rest);
     if inputs.len() != model.inputs.len() {
-        let besides = labels.first().map_or(String::new(), |&label| format!(" besides the label, {}", table.title(label)));
+        let besides =
+            labels.first().map_or(String::new(), |&label| format!(" besides the label, {}", table.title(label)));
         return Err(Problem::ColumnCount { expected: model.inputs.len(), found: inputs.len(), besides });
     }
     Ok(Plan { inputs, labels, weight })
@@ -97,7 +108,11 @@ fn inputs_by_name(model: &Model, table: &Table, free: &mut [bool]) -> Result<Vec
     let find = |name: &String| {
         let missing = || Problem::MissingInput { name: name.clone(), available: listed(names) };
         let column = find_name(names, name, normalise)?.ok_or_else(missing)?;
-        if std::mem::replace(&mut free[column], false) { Ok(column) } else { Err(Problem::UsedTwice(table.title(column))) }
+        if std::mem::replace(&mut free[column], false) {
+            Ok(column)
+        } else {
+            Err(Problem::UsedTwice(table.title(column)))
+        }
     };
     model.inputs.iter().flat_map(|input| &input.name).map(find).collect()
 }
@@ -116,7 +131,8 @@ fn default_labels(
         Task::Unknown if rest.len() == needed + outputs => outputs,
         Task::Unknown | Task::Classes(_) => 1,
     };
-    let is_named = |column: usize, usual: &str| names.get(column).is_some_and(|name| name.trim().eq_ignore_ascii_case(usual));
+    let is_named =
+        |column: usize, usual: &str| names.get(column).is_some_and(|name| name.trim().eq_ignore_ascii_case(usual));
     let named = LABEL_NAMES.iter().find_map(|usual| rest.iter().position(|&column| is_named(column, usual)));
     match named {
         Some(place) if count == 1 => Ok(vec![rest.remove(place)]),
@@ -130,11 +146,14 @@ fn default_labels(
 fn align(plan: &mut Plan, table: &Table, first: &Plan, first_table: &Table) -> Result<(), Problem> {
     let (Some(names), Some(first_names)) = (&table.names, &first_table.names) else { return Ok(()) };
     let pairs = || plan.inputs.iter().zip(&first.inputs);
-    let Some((&own, &theirs)) = pairs().find(|&(&own, &theirs)| normalise(&names[own]) != normalise(&first_names[theirs])) else {
+    let Some((&own, &theirs)) =
+        pairs().find(|&(&own, &theirs)| normalise(&names[own]) != normalise(&first_names[theirs]))
+    else {
         return Ok(());
     };
     let mut places: HashMap<_, _> = plan.inputs.iter().map(|&column| (normalise(&names[column]), column)).collect();
-    let reordered: Option<Vec<_>> = first.inputs.iter().map(|&column| places.remove(&normalise(&first_names[column]))).collect();
+    let reordered: Option<Vec<_>> =
+        first.inputs.iter().map(|&column| places.remove(&normalise(&first_names[column]))).collect();
     plan.inputs = reordered.ok_or_else(|| Problem::DifferentColumns {
         found: table.title(own),
         expected: first_table.title(theirs),

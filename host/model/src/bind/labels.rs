@@ -9,7 +9,12 @@ use super::problem::listed;
 use super::{BindError, Problem};
 use crate::{Cell, Labels, Model, Table, Task};
 
-pub(super) fn resolve(model: &Model, tables: &[Table], plans: &[Plan], known: Option<&Labels>) -> Result<Labels, BindError> {
+pub(super) fn resolve(
+    model: &Model,
+    tables: &[Table],
+    plans: &[Plan],
+    known: Option<&Labels>,
+) -> Result<Labels, BindError> {
     let (outputs, classes) = (model.body.last_layer().outputs(), model.class_count());
     let fail = |problem: Problem| problem.in_table(&tables[0]);
     let labels = match (known, &model.task) {
@@ -21,10 +26,14 @@ pub(super) fn resolve(model: &Model, tables: &[Table], plans: &[Plan], known: Op
             found if outputs == 1 && found.iter().any(|cell| matches!(cell, Cell::Number(_))) => Labels::Real(1),
             found => return Err(fail(other_classes(found, format!("has {classes} classes")))),
         },
-        (None, Task::Classes(names)) => Labels::Classes(match_classes(names, distinct(tables, plans, classes)).map_err(fail)?),
+        (None, Task::Classes(names)) => {
+            Labels::Classes(match_classes(names, distinct(tables, plans, classes)).map_err(fail)?)
+        }
     };
     match tables.iter().zip(plans).find(|(_, plan)| plan.labels.len() != labels.width()) {
-        Some((table, plan)) => Err(Problem::LabelCount { expected: labels.width(), found: plan.labels.len() }.in_table(table)),
+        Some((table, plan)) => {
+            Err(Problem::LabelCount { expected: labels.width(), found: plan.labels.len() }.in_table(table))
+        }
         None => Ok(labels),
     }
 }

@@ -42,7 +42,11 @@ pub fn find_class(classes: &[String], label: &str) -> Option<usize> {
 }
 
 /// The place of the one name that is `wanted`: exactly or, failing that, once `normalise` has evened both out.
-fn find_name<S: AsRef<str>>(names: &[S], wanted: &str, normalise: fn(&str) -> String) -> Result<Option<usize>, Problem> {
+fn find_name<S: AsRef<str>>(
+    names: &[S],
+    wanted: &str,
+    normalise: fn(&str) -> String,
+) -> Result<Option<usize>, Problem> {
     let mut found: Vec<_> = (0..names.len()).filter(|&index| names[index].as_ref() == wanted).collect();
     if found.is_empty() {
         let wanted = normalise(wanted);

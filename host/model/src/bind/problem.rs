@@ -33,7 +33,9 @@ pub enum Problem {
     ColumnCount { expected: usize, found: usize, besides: String },
     #[error("its {found} stands where {first_file} has {expected}; joined files need the same columns")]
     DifferentColumns { found: String, expected: String, first_file: String },
-    #[error("the model predicts {expected} value(s) a row, and {found} label column(s) were given; name them with --label")]
+    #[error(
+        "the model predicts {expected} value(s) a row, and {found} label column(s) were given; name them with --label"
+    )]
     LabelCount { expected: usize, found: usize },
     #[error(
         "the labels are continuous (such as {0}), and the model is a classifier; name the class column with --label"

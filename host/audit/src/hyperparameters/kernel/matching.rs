@@ -62,7 +62,8 @@ impl Matched {
     /// The parameters whose equations need a row that is missing. An intercept's needs them all.
     pub fn unobserved(&self, without_intercepts: bool) -> Vec<usize> {
         let intercept = !without_intercepts && !self.seen.contains(&false);
-        let observed = self.seen.iter().copied().chain([intercept]).cycle().take(self.machine().layer.parameters().len());
+        let observed =
+            self.seen.iter().copied().chain([intercept]).cycle().take(self.machine().layer.parameters().len());
         observed.enumerate().filter(|&(_, observed)| !observed).map(|(index, _)| index).collect()
     }
 }
@@ -97,7 +98,13 @@ impl<'a> Index<'a> {
         let (position, reach) = (self.position(row), row.len() as f64);
         let start = self.sorted.partition_point(|entry| entry.0 < position - reach);
         let distance = |place: usize| {
-            let gaps = self.supports.row(place).iter().zip(row).zip(&self.slack).map(|((own, other), slack)| (own - other).abs() / slack);
+            let gaps = self
+                .supports
+                .row(place)
+                .iter()
+                .zip(row)
+                .zip(&self.slack)
+                .map(|((own, other), slack)| (own - other).abs() / slack);
             gaps.into_iter().try_fold(0.0, |most: f64, gap| (gap <= 1.0).then_some(most.max(gap)))
         };
         let near = self.sorted[start..].iter().take_while(|entry| entry.0 <= position + reach);

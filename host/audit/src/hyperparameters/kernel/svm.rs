@@ -19,7 +19,12 @@ const MOST_MARGINS: usize = 512;
 const HARD_MARGIN: f64 = 5e-3;
 
 /// `None` where the coefficients do not look like an SVM's.
-pub(super) fn recover(model: &Model, machine: &KernelMachine, subject: Option<Subject>, options: &Options) -> Result<Option<Outcome>> {
+pub(super) fn recover(
+    model: &Model,
+    machine: &KernelMachine,
+    subject: Option<Subject>,
+    options: &Options,
+) -> Result<Option<Outcome>> {
     let data = subject.map(|subject| subject.data);
     let regresses = model.task == Task::Regression
         || data.is_some_and(|data| matches!(data.labels, Labels::Real(_)))
@@ -41,7 +46,9 @@ pub(super) fn recover(model: &Model, machine: &KernelMachine, subject: Option<Su
     let varied = by_class.iter().flatten().any(|support| support.size != largest);
     let storage = machine.layer.storage();
     let grid = if varied { storage.grid(0) } else { storage.float() };
-    let step = |size: f64| grid.step(size).max(4.0 * storage.float().step(size)).max(if weights.is_some() { 2e-5 * size } else { 0.0 });
+    let step = |size: f64| {
+        grid.step(size).max(4.0 * storage.float().step(size)).max(if weights.is_some() { 2e-5 * size } else { 0.0 })
+    };
     let read = |supports: &Vec<Support<f64>>| {
         let top = supports.iter().fold(0.0, |most, support| support.size.max(most));
         ceiling(supports.iter().copied(), step(top), blur)
@@ -49,14 +56,29 @@ pub(super) fn recover(model: &Model, machine: &KernelMachine, subject: Option<Su
     let ceilings: Vec<_> = by_class.iter().map(read).collect();
     let reached = ceilings.iter().any(|ceiling| ceiling.reached);
     if !ceilings.iter().all(|ceiling| ceiling.margins_fit) {
-        let reason = "some dual coefficients share a ceiling, but the margins are not those of an SVM with one C a class";
-        return Ok(reached.then(|| Outcome::unclear(reason, "If training weighed its rows, give the weights with --train and --weight.")));
+        let reason =
+            "some dual coefficients share a ceiling, but the margins are not those of an SVM with one C a class";
+        return Ok(reached.then(|| {
+            Outcome::unclear(reason, "If training weighed its rows, give the weights with --train and --weight.")
+        }));
     }
     let found = |c: Range, scheme| {
         let objective = Objective { loss: Loss::Hinge, penalty: Penalty::L2, features: FeatureMap::Kernel };
-        let recovery = Recovery::new(objective, !regresses, Strengths::single(c.reciprocal()), "the ceiling on the dual coefficients");
+        let recovery = Recovery::new(
+            objective,
+            !regresses,
+            Strengths::single(c.reciprocal()),
+            "the ceiling on the dual coefficients",
+        );
         let needs_data = weights.is_some() || scheme == Scheme::Balanced;
-        Recovery { insensitive: regresses, intercepts: vec![Intercept::Free], weighting: scheme, needs_data, certain_of_rows: reached, ..recovery }
+        Recovery {
+            insensitive: regresses,
+            intercepts: vec![Intercept::Free],
+            weighting: scheme,
+            needs_data,
+            certain_of_rows: reached,
+            ..recovery
+        }
     };
     if !reached {
         let exact = ceilings.iter().all(|ceiling| ceiling.margin_error < HARD_MARGIN) && blur < HARD_MARGIN;
@@ -96,7 +118,10 @@ fn unequal_ceilings(ceilings: &[Ceiling<f64>], classes: &[String]) -> Outcome {
     let each = ceilings.iter().zip(classes).map(|(ceiling, class)| {
         format!("{}{} for class {class:?}", if ceiling.reached { "" } else { "at least " }, figure(ceiling.largest))
     });
-    let reason = format!("the classes were weighted, and the file gives away C times each weight: {}", each.collect::<Vec<_>>().join(", "));
+    let reason = format!(
+        "the classes were weighted, and the file gives away C times each weight: {}",
+        each.collect::<Vec<_>>().join(", ")
+    );
     Outcome::unclear(reason, "To separate C from the weights, give --class-weight, or --train if they were balanced.")
 }
 
@@ -104,10 +129,17 @@ fn unequal_ceilings(ceilings: &[Ceiling<f64>], classes: &[String]) -> Outcome {
 fn support_weights(subject: Subject, machine: &KernelMachine) -> Vec<f64> {
     let matched = Matched::new(subject, machine);
     let mut weights = vec![0.0f64; matched.machine().layer.inputs()];
-    for (&support, row) in matched.supports.iter().zip(subject.data.rows_from(0)).filter(|&(&support, _)| support != NO_SUPPORT) {
+    for (&support, row) in
+        matched.supports.iter().zip(subject.data.rows_from(0)).filter(|&(&support, _)| support != NO_SUPPORT)
+    {
         weights[support as usize] = weights[support as usize].max(subject.data.weight(row));
     }
-    matched.merged.iter().map(|&place| weights[place as usize]).map(|weight| if weight > 0.0 { weight } else { 1.0 }).collect()
+    matched
+        .merged
+        .iter()
+        .map(|&place| weights[place as usize])
+        .map(|weight| if weight > 0.0 { weight } else { 1.0 })
+        .collect()
 }
 
 /// The model's scores at some of its own support vectors, and the most that storage can have moved one.
@@ -117,18 +149,30 @@ fn sampled_scores(machine: &KernelMachine) -> Result<(Vec<Option<Vec<f64>>>, f64
     let mut by_size: Vec<usize> = (0..supports.rows()).collect();
     by_size.sort_by(|&a, &b| size(b).total_cmp(&size(a)));
     let stride = supports.rows().div_ceil(MOST_MARGINS);
-    let sampled: Vec<usize> = by_size.iter().enumerate().filter(|(rank, _)| *rank < 32 || rank % stride == 0).map(|(_, &place)| place).collect();
+    let sampled: Vec<usize> = by_size
+        .iter()
+        .enumerate()
+        .filter(|(rank, _)| *rank < 32 || rank % stride == 0)
+        .map(|(_, &place)| place)
+        .collect();
     // Support vectors in f32, and LIBSVM's own f32 cache, each move a term by a few parts in 1e7.
     let varied = size(by_size[0]) != size(by_size[by_size.len() - 1]);
-    let error = |(step, value): (f64, &f64)| if *value == 0.0 { 0.0 } else { f64::from(varied) * step / 2.0 + 3e-7 * value.abs() };
+    let error = |(step, value): (f64, &f64)| {
+        if *value == 0.0 { 0.0 } else { f64::from(varied) * step / 2.0 + 3e-7 * value.abs() }
+    };
     let errors: Vec<f64> = layer.steps(false).into_iter().zip(layer.parameters()).map(error).collect();
     let part = |places: &[usize]| {
         let rows: Vec<f64> = places.iter().flat_map(|&place| supports.row(place)).copied().collect();
-        let (mut values, mut scores) = (vec![0.0; places.len() * layer.inputs()], vec![0.0; places.len() * layer.outputs()]);
+        let (mut values, mut scores) =
+            (vec![0.0; places.len() * layer.inputs()], vec![0.0; places.len() * layer.outputs()]);
         machine.kernel.values(Faer, Matrix::new(&rows, supports.columns()), supports, &mut values)?;
         layer.linear().scores(Faer, Matrix::new(&values, layer.inputs()), &mut scores)?;
-        let spread = |values: &[f64], errors: &[f64]| values.iter().chain(&[1.0]).zip(errors).map(|(value, error)| (value * error).powi(2)).sum::<f64>();
-        let spreads = values.chunks_exact(layer.inputs()).flat_map(|values| errors.chunks_exact(layer.inputs() + 1).map(|errors| spread(values, errors)));
+        let spread = |values: &[f64], errors: &[f64]| {
+            values.iter().chain(&[1.0]).zip(errors).map(|(value, error)| (value * error).powi(2)).sum::<f64>()
+        };
+        let spreads = values
+            .chunks_exact(layer.inputs())
+            .flat_map(|values| errors.chunks_exact(layer.inputs() + 1).map(|errors| spread(values, errors)));
         Ok((scores, 3.0 * spreads.fold(0.0, f64::max).sqrt()))
     };
     let parts = sampled.par_chunks(64).map(part).collect::<Result<Vec<_>>>()?;
