@@ -139,8 +139,14 @@ impl<'a> Factored<'a> {
         Err(Error::Singular)
     }
 
+    /// What is left of a diagonal entry once the rows before it are accounted for.
+    pub(crate) fn pivot(&self, index: usize) -> f64 {
+        let root = self.lower.row(index)[index] / self.scales[index];
+        root * root
+    }
+
     pub(crate) fn ln_determinant(&self) -> f64 {
-        self.scales.iter().enumerate().map(|(index, scale)| 2.0 * Real::ln(self.lower.row(index)[index] / scale)).sum()
+        (0..self.scales.len()).map(|index| Real::ln(self.pivot(index))).sum()
     }
 
     /// The first half of a solve: rows with this covariance come out uncorrelated.

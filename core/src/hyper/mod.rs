@@ -13,6 +13,7 @@
 //! |---|---|---|---|
 //! | [`closed_form`], the estimate of Wang and Gong (2018) | one | O(d) | `f32` or `f64` |
 //! | [`weighted::fit`], with an interval and a likelihood | a few | O(d²) | `f64` |
+//! | [`matrix_free::fit`], for thousands of parameters | hundreds | O(d) | `f64` |
 //! | [`feasible::range`], [`hinge::range`] | tens | O(d²) | `f64` |
 //!
 //! ```
@@ -45,6 +46,7 @@ pub mod identify;
 mod least_squares;
 mod linear_fold;
 mod loss;
+pub mod matrix_free;
 mod network_fold;
 mod noise;
 mod objective;

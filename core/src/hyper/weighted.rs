@@ -46,7 +46,8 @@ pub const fn memory(parameters: usize) -> usize {
     5 * parameters * parameters + 13 * parameters
 }
 
-const MOST_ROUNDS: usize = 10;
+/// Enough rounds for [`fit`] to settle wherever it will.
+pub const ROUNDS: usize = 10;
 /// The share of differing rows from which [`Noise::Curved`] becomes [`Noise::OtherRows`].
 const OTHER_ROWS_SHARE: f64 = 0.1;
 /// What fitting a noise level costs in log probability.
@@ -54,13 +55,14 @@ const LEVEL_COST: f64 = 2.0;
 /// The width of the prior on `ln λ`: eight decades.
 const LN_STRENGTH_RANGE: f64 = 18.0;
 
-/// Fits the penalty's strength, and writes the likeliest parameters before rounding to `centre`.
+/// Fits the penalty's strength in at most `rounds` rounds, and writes the likeliest parameters before rounding to `centre`.
 ///
 /// A kernel model's equations each belong to one row, so it gets [`Noise::Solver`] alone.
 pub fn fit(
     algebra: impl Algebra<f64>,
     equations: &dyn Equations<f64>,
     problem: Problem,
+    rounds: usize,
     centre: &mut [f64],
     scratch: &mut [f64],
 ) -> Result<[Option<Fit>; 3]> {
@@ -109,7 +111,7 @@ pub fn fit(
         // Zeros are first held to their bound in the second round.
         let zeros_checked = round > 0 || problem.penalty == Penalty::L2;
         let second_order_matters = score_shift > 1e-5;
-        if round + 1 == MOST_ROUNDS || (settled && zeros_checked && !second_order_matters) {
+        if round + 1 >= rounds || (settled && zeros_checked && !second_order_matters) {
             // Rounding that could not be undone is not what the model of it describes.
             let unsettled = |mut fit: Fit| {
                 for term in (0..2).filter(|_| !settled) {
@@ -125,7 +127,8 @@ pub fn fit(
             state.centre[index] += moves[index];
             state.gradient[index] += pulls[index];
         }
-        if second_order_matters {
+        // A linear gradient is already up to date, and its dispersion changes little after the first move.
+        if second_order_matters && (state.saturates || round == 0) {
             let jacobian = (!equations.is_linear()).then_some(&mut *state.curvature);
             state.dispersion = equations.evaluate(state.centre, state.gradient, jacobian, scratch)?;
         }
@@ -303,6 +306,9 @@ impl<A: Algebra<f64>> State<'_, A> {
             curvature[row * size + column] * counted[row] * counted[column] + if row == column { flat } else { 0.0 }
         };
         let factored = Factored::new(self.algebra, entry, self.lower, self.scales)?;
+        if (0..size).all(|index| counted[index] == 0.0 || factored.pivot(index) > 1e5 * flat) {
+            return Ok(());
+        }
         self.shape
             .iter_mut()
             .step_by(size + 1)

@@ -40,6 +40,9 @@ enum Command {
     Inspect(commands::inspect::Arguments),
     /// Write the model's outputs, to confirm that it is read as its runtime reads it
     Predict(commands::predict::Arguments),
+    /// Golden vectors: answers from scikit-learn and SciPy that this build must give
+    #[command(subcommand)]
+    Vectors(commands::vectors::Action),
 }
 
 fn main() -> ExitCode {
@@ -48,6 +51,7 @@ fn main() -> ExitCode {
         Command::Audit(arguments) => commands::audit::run(&arguments, format, seed),
         Command::Inspect(arguments) => commands::inspect::run(&arguments, format),
         Command::Predict(arguments) => commands::predict::run(&arguments, format),
+        Command::Vectors(action) => commands::vectors::run(&action, format),
     };
     match passed {
         Ok(true) => ExitCode::SUCCESS,

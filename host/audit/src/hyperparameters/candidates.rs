@@ -82,6 +82,18 @@ impl Candidate {
         all
     }
 
+    /// In how many respects it differs from another under the same criterion.
+    pub fn differences(&self, other: &Self) -> usize {
+        [
+            self.objective != other.objective,
+            self.intercept != other.intercept,
+            self.exact_extremes != other.exact_extremes,
+        ]
+        .into_iter()
+        .filter(|&differs| differs)
+        .count()
+    }
+
     pub fn roles(&self, layer: &Layer) -> Vec<Role> {
         let mut roles: Vec<_> = roles(layer.inputs(), layer.outputs(), self.intercept).collect();
         if let (Loss::Softmax, Some(last @ Role::Free)) = (self.objective.loss, roles.last_mut()) {

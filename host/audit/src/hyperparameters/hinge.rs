@@ -3,16 +3,15 @@
 use rayon::prelude::*;
 use weightspill_core::Result;
 use weightspill_core::hyper::hinge::{self, HingeFit};
-use weightspill_core::hyper::weighted::Problem;
 use weightspill_core::hyper::{Loss, Objective};
 use weightspill_solve::Simplex;
 
 use super::candidates::{Candidate, Criterion};
 use super::outcome::{Outcome, Recovery, Strengths};
-use super::smooth::Target;
+use super::target::Target;
 
 /// The largest linear program that is attempted: its rows near the margin times its equations.
-const MOST_ENTRIES: usize = 400_000;
+const MOST_ENTRIES: usize = 600_000;
 
 /// With `in_doubt`, the loss was not stated, and a fit that another loss could have left says so.
 pub(super) fn recover(target: Target, criteria: &[Criterion], in_doubt: bool) -> Result<Outcome> {
@@ -30,11 +29,11 @@ pub(super) fn recover(target: Target, criteria: &[Criterion], in_doubt: bool) ->
         ));
     }
     let fit = |&(criterion, candidate): &(&Criterion, Candidate)| {
-        let (roles, steps, penalty) = (target.roles(&candidate), candidate.steps(layer), candidate.objective.penalty);
-        let problem = Problem { stored: layer.parameters(), steps: &steps, roles: &roles, penalty, missing_share: 0.0 };
-        let room = (MOST_ENTRIES / (layer.inputs() + 1)).max(2 * layer.inputs()).min(target.design.rows());
+        let room = (MOST_ENTRIES / (layer.inputs() + 1)).min(target.design.rows());
         let mut scratch = vec![0.0; hinge::memory(layer.inputs(), room)];
-        hinge::range(&Simplex, target.design, criterion.row_loss(), problem, layer.inputs(), &mut scratch)
+        target.with_problem(&candidate, |problem| {
+            hinge::range(&Simplex, target.design, criterion.row_loss(), problem, layer.inputs(), &mut scratch)
+        })
     };
     let fits = tried.par_iter().map(fit).collect::<Result<Vec<_>>>()?;
     let mut found: Vec<(HingeFit, _)> =

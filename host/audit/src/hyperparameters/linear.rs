@@ -7,9 +7,9 @@ use weightspill_model::Layer;
 use super::candidates::{Candidate, Criterion};
 use super::design::Design;
 use super::outcome::Outcome;
-use super::smooth::Target;
+use super::target::Target;
 use super::weighting::{Scheme, Weighting};
-use super::{Subject, hinge};
+use super::{Subject, hinge, smooth};
 
 pub(super) fn recover(subject: Subject, layer: &Layer) -> Result<Outcome> {
     let design = Design::new(subject.model, subject.data, None, &[])?;
@@ -25,7 +25,7 @@ pub(super) fn recover(subject: Subject, layer: &Layer) -> Result<Outcome> {
         let fitted: Vec<_> = equal.filter_map(|criterion| with_fitted_weights(target, criterion)).collect();
         smooth.extend(fitted);
     }
-    let outcome = target.recover(&smooth).unwrap_or_else(Outcome::from);
+    let outcome = smooth::recover(target, &smooth).unwrap_or_else(Outcome::from);
     if hinges.is_empty() || outcome.is_certain() {
         return Ok(outcome);
     }

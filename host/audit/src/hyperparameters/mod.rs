@@ -3,6 +3,7 @@
 //! An estimator for the model's kind gives an [`Outcome`]; [`verdict`] words it and holds it to the lines.
 
 mod candidates;
+mod conclusion;
 mod conventions;
 mod design;
 mod hinge;
@@ -11,7 +12,9 @@ mod linear;
 mod network;
 mod outcome;
 mod paper;
+mod remembered;
 mod smooth;
+mod target;
 mod verdict;
 mod weighting;
 

@@ -11,10 +11,11 @@ use weightspill_model::{Body, KernelMachine, Layer};
 use weightspill_solve::Faer;
 
 use super::candidates::{Candidate, Criterion};
+use super::conclusion::conclude_plain;
 use super::design::Design;
 use super::kernel::Matched;
 use super::outcome::{Outcome, Recovery, Strengths};
-use super::smooth::{MOST_WEIGHTED, Screened, Target, conclude_plain};
+use super::target::{MOST_WEIGHTED, Screened, Target};
 use super::weighting::Scheme;
 use super::{Subject, kernel, network};
 
@@ -39,7 +40,7 @@ pub(super) fn recover(subject: Subject) -> Result<Outcome> {
     let intercepts: Vec<usize> = (1..=layer.outputs()).map(|output| output * (layer.inputs() + 1) - 1).collect();
     let target = Target { subject, layer, design: &design, features, unobserved: &intercepts };
     let mut screened = target.screen(&criteria)?;
-    screened.dedup_by(|a, b| std::ptr::eq(a.criterion, b.criterion) && a.candidate.objective == b.candidate.objective);
+    screened.dedup_by(|a, b| a.shares_criterion(b) && a.candidate.objective == b.candidate.objective);
     conclude(subject, &screened, Some(target))
 }
 

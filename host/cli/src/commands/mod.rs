@@ -3,6 +3,7 @@
 pub mod audit;
 pub mod inspect;
 pub mod predict;
+pub mod vectors;
 
 use std::path::Path;
 

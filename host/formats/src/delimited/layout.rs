@@ -83,24 +83,27 @@ impl Sample {
         if point.separator == b',' && !bytes.contains(&b'"') {
             return Ok(());
         }
-        let (mut points, mut commas, mut doubtful) = (0, 0, None);
+        // For the point and then the comma: how many cells prove it the decimal mark, and one that it may not be in.
+        let (mut proofs, mut doubtful) = ([0, 0], [None, None]);
         point.each_record(bytes, |_, record| {
             for cell in record.iter().map(unwrapped) {
-                match (point.number(cell).is_some(), comma.number(cell).is_some()) {
-                    (true, false) => points += 1,
-                    (false, true) if may_group_thousands(cell) => doubtful = Some(text(cell).into_owned()),
-                    (false, true) => commas += 1,
-                    _ => {}
+                let (with_point, with_comma) = (point.number(cell).is_some(), comma.number(cell).is_some());
+                match usize::from(with_comma) {
+                    _ if with_point == with_comma => {}
+                    mark if may_group_thousands(cell) => doubtful[mark] = Some(cell.to_vec()),
+                    mark => proofs[mark] += 1,
                 }
             }
             Ok(true)
         })?;
         // Semicolons are what spreadsheets separate with where the comma is the decimal mark.
-        self.dialect.decimal_comma = commas > points || (points == 0 && doubtful.is_some() && point.separator == b';');
-        match doubtful {
-            Some(cell) if points + commas == 0 && !self.dialect.decimal_comma => Err(Problem::invalid(
-                format!("in {cell:?} the comma may be a decimal mark or may group thousands"),
-                "save the file with decimal points and no thousands separators",
+        let usual = usize::from(point.separator == b';');
+        self.dialect.decimal_comma =
+            if proofs == [0, 0] { doubtful[1].is_some() && usual == 1 } else { proofs[1] > proofs[0] };
+        match &doubtful[1 - usual] {
+            Some(cell) if proofs == [0, 0] && doubtful[usual].is_none() => Err(Problem::invalid(
+                format!("in {:?} the mark may be a decimal one or may group thousands", text(cell)),
+                "save the file with commas between cells, decimal points and no thousands separators",
             )),
             _ => Ok(()),
         }
@@ -165,8 +168,8 @@ fn is_number_either_way(cell: &[u8]) -> bool {
     [false, true].iter().any(|&decimal_comma| Dialect { separator: b',', decimal_comma }.number(cell).is_some())
 }
 
-/// Whether a cell such as `1,234` could be a thousand and more.
+/// Whether a cell such as `1,234` or `1.234` could be a thousand and more.
 fn may_group_thousands(cell: &[u8]) -> bool {
     let digits = cell.strip_prefix(b"-").unwrap_or(cell);
-    matches!(digits, [b'1'..=b'9', .., b',', b'0'..=b'9', b'0'..=b'9', b'0'..=b'9'] if digits.len() <= 7)
+    matches!(digits, [b'1'..=b'9', .., b',' | b'.', b'0'..=b'9', b'0'..=b'9', b'0'..=b'9'] if digits.len() <= 7)
 }

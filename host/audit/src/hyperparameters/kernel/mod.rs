@@ -11,10 +11,11 @@ use weightspill_model::{Body, KernelMachine, Model};
 use weightspill_solve::Faer;
 
 use super::candidates::{Candidate, Criterion};
+use super::conclusion::conclude_plain;
 use super::design::Design;
 use super::outcome::Outcome;
-use super::smooth::{Screened, Target, conclude_plain};
-use super::{Options, Subject};
+use super::target::{Screened, Target};
+use super::{Options, Subject, smooth};
 pub(super) use matching::Matched;
 
 pub(super) fn recover(
@@ -105,7 +106,7 @@ fn by_row(subject: Subject, matched: &Matched, criteria: &[Criterion]) -> Result
         features: FeatureMap::Kernel,
         unobserved: &unobserved,
     };
-    let mut outcome = target.recover(criteria)?;
+    let mut outcome = smooth::recover(target, criteria)?;
     if let Outcome::Found(found) = &mut outcome {
         // No account of other rows competes here, so the fit has to speak for itself.
         found.certain_of_rows = found.strengths.total.pins_within(1.02);

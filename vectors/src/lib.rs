@@ -1,0 +1,36 @@
+//! Golden vectors: problems whose answers come from scikit-learn, SciPy and NumPy, and a runner for them.
+//!
+//! `generate.py` writes `golden.json`, which is built into this crate. [`schema`] is its format.
+
+mod problem;
+mod runner;
+pub mod schema;
+
+pub use runner::{Failure, run};
+use schema::{SCHEMA, VectorFile};
+
+/// The vectors that ship with this crate.
+pub const GOLDEN: &str = include_str!("../golden.json");
+
+#[derive(Debug, thiserror::Error)]
+pub enum ParseError {
+    #[error("it is no file of vectors: {0}")]
+    Json(#[from] serde_json::Error),
+    #[error("it has schema {0}, and this release reads schema {SCHEMA}; use a newer release")]
+    Schema(u32),
+    #[error("it holds no vectors, so checking it would show nothing")]
+    Empty,
+}
+
+pub fn parse(json: &str) -> Result<VectorFile, ParseError> {
+    #[derive(serde::Deserialize)]
+    struct Version {
+        schema: u32,
+    }
+    match serde_json::from_str::<Version>(json)?.schema {
+        SCHEMA => Some(serde_json::from_str::<VectorFile>(json)?)
+            .filter(|file| !file.vectors.is_empty())
+            .ok_or(ParseError::Empty),
+        other => Err(ParseError::Schema(other)),
+    }
+}

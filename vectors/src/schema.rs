@@ -1,0 +1,90 @@
+//! The format of a file of vectors. Unknown fields are errors. Pairs of strengths are `[λ1, λ2]`.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use weightspill_core::defend::Rounding;
+use weightspill_core::hyper::{Intercept, Objective};
+use weightspill_core::model::{Activation, Kernel};
+
+pub const SCHEMA: u32 = 1;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct VectorFile {
+    pub schema: u32,
+    /// The version of each library that made the answers.
+    pub generator: BTreeMap<String, String>,
+    pub vectors: Vec<Vector>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Vector {
+    pub name: String,
+    /// Where the expected answer comes from.
+    pub source: String,
+    pub test: Test,
+}
+
+/// A trained model with its rows. Matrices are row-major, and `null` is NaN.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Trained {
+    pub objective: Objective,
+    pub intercept: Intercept,
+    /// For each layer and output, the weights and then the intercept.
+    pub parameters: Vec<Option<f64>>,
+    /// The features, each hidden layer and the outputs.
+    pub widths: Vec<usize>,
+    #[serde(default)]
+    pub activations: Vec<Activation>,
+    /// The support vectors of a kernel model are its rows.
+    pub kernel: Option<Kernel>,
+    pub features: Vec<f64>,
+    /// Whether each target is a class index.
+    pub classifies: bool,
+    pub targets: Vec<f64>,
+    #[serde(default)]
+    pub weights: Vec<f64>,
+    /// One weight a class.
+    #[serde(default)]
+    pub class_weights: Vec<f64>,
+    /// How many rows trained it, where `features` has only some.
+    pub trained_rows: Option<usize>,
+    /// The grid of every parameter; `f64` if it is left out.
+    pub rounding: Option<Rounding>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case", deny_unknown_fields)]
+pub enum Test {
+    /// The closed form gives these strengths, within a relative tolerance in `f64` and one in `f32`.
+    ClosedForm { model: Trained, strengths: [f64; 2], tolerances: [f64; 2] },
+    /// The closed form refuses, in both precisions.
+    Refusal { model: Trained, error: Refusal },
+    /// The closed form has this gradient in the parameters.
+    Sensitivity { model: Trained, gradient: Vec<f64>, tolerance: f64 },
+    /// Weighted least squares has an interval that holds these strengths, and pins their sum within this factor.
+    Interval { model: Trained, strengths: [f64; 2], within: f64 },
+    /// The model's objective is the likeliest among its own and these.
+    Identification { model: Trained, rivals: Vec<Objective> },
+    /// The feasible set, sought `within` a range, has these ends.
+    FeasibleSet { model: Trained, within: (f64, f64), ends: [f64; 2], tolerance: f64 },
+    /// The hinge range holds this strength, and pins it within this factor; `null` if it must reach zero.
+    HingeRange { model: Trained, strength: f64, within: Option<f64> },
+    /// The search finds the kernel's own `gamma`.
+    Gamma { model: Trained, gamma: f64, tolerance: f64 },
+    /// These dual coefficients and margins show this `C`; `null` if they must show none.
+    Ceiling { sizes: Vec<f64>, margins: Vec<f64>, c: Option<f64> },
+    /// The values round to these, bit for bit. With `bits`, the grid is the values' own symmetric integer one.
+    Rounding { rounding: Option<Rounding>, bits: Option<u8>, values: Vec<f64>, rounded: Vec<f64> },
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Refusal {
+    Underdetermined,
+    NotFinite,
+    Shape,
+}
