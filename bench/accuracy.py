@@ -109,14 +109,18 @@ class Scorecard:
         self.missed += not met
         print(f"{name:<58}{value:<24}{target:<14}{'' if met else 'MISSED'}")
 
-    def share(self, name: str, answers: list[Answer], holds: Callable[[Answer], bool], limits: tuple[float, float]) -> None:
+    def share(
+        self, name: str, answers: list[Answer], holds: Callable[[Answer], bool], limits: tuple[float, float]
+    ) -> None:
         hits = [answer for answer in answers if holds(answer)]
         low, high = limits
         target = f"at least {low:.0%}" if low > 0 else f"at most {high:.0%}" if high < 1 else ""
         share = len(hits) / max(len(answers), 1)
         self.figure(name, f"{share:.1%} ({len(hits)}/{len(answers)})", target, low <= share <= high)
         for answer in hits if self.verbose and high < 1 else []:
-            print(f"    {answer.case.name} {answer.truth['storage']} {answer.truth['parameters']}: {answer.finding['summary']}")
+            print(
+                "   ", answer.case.name, answer.truth["storage"], answer.truth["parameters"], answer.finding["summary"]
+            )
 
     def wrong_leaks(self, name: str, answers: list[Answer]) -> None:
         self.share(f"{name}: leaks that are wrong", [a for a in answers if a.leaks], lambda a: a.wrong_leak, (0, 0.01))
@@ -135,7 +139,9 @@ def main() -> None:
 
     def run(chosen: list[Path], told: bool, rows: Callable[[Path], Rows] | None = None, *flags: str) -> list[Answer]:
         with ThreadPoolExecutor() as pool:
-            return list(pool.map(lambda case: audit(args.program, case, rows(case) if rows else None, told, flags), chosen))
+            return list(
+                pool.map(lambda case: audit(args.program, case, rows(case) if rows else None, told, flags), chosen)
+            )
 
     def at_least(share: float) -> tuple[float, float]:
         return (0 if args.errors_only else share, 1)
@@ -147,9 +153,18 @@ def main() -> None:
     rounded = [answer for answer in told if answer.rounded]
     paper = run([answer.case for answer in rounded], True, None, "--estimator", "paper")
     ours, theirs = (statistics.median(answer.error for answer in answers) for answers in (rounded, paper))
-    card.figure("rounded: the paper's median error over ours", f"{theirs / ours:.1f} ({theirs:.2g}/{ours:.2g})", "at least 5", theirs >= 5 * ours)
-    card.share("untold: f32 cases identified", [a for a in untold if not a.rounded], lambda a: a.names_objective, at_least(0.7))
-    card.share("untold: rounded cases identified", [a for a in untold if a.rounded], lambda a: a.names_objective, at_least(0.5))
+    card.figure(
+        "rounded: the paper's median error over ours",
+        f"{theirs / ours:.1f} ({theirs:.2g}/{ours:.2g})",
+        "at least 5",
+        theirs >= 5 * ours,
+    )
+    card.share(
+        "untold: f32 cases identified", [a for a in untold if not a.rounded], lambda a: a.names_objective, at_least(0.7)
+    )
+    card.share(
+        "untold: rounded cases identified", [a for a in untold if a.rounded], lambda a: a.names_objective, at_least(0.5)
+    )
 
     # An SVC gives its C away whatever rows it is shown.
     linear = [answer.case for answer in told if answer.truth["kernel"] is None]
@@ -163,7 +178,12 @@ def main() -> None:
         if with_other:
             unrelated["another sample"] = run(with_other, is_told, lambda case: lines(case, "other.csv"))
         for change, results in unrelated.items():
-            card.share(f"{name}, {change}: leaks or resisted", results, lambda a: a.finding["verdict"] in ("leaks", "resisted"), (0, 0))
+            card.share(
+                f"{name}, {change}: leaks or resisted",
+                results,
+                lambda a: a.finding["verdict"] in ("leaks", "resisted"),
+                (0, 0),
+            )
     sys.exit(card.missed > 0)
 
 

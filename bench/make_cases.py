@@ -67,8 +67,12 @@ def draw_rows(rng: Rng, classes: int, unequal: bool) -> tuple[Array, Array]:
             x, y = datasets.make_regression(**shape, n_informative=features * 2 // 3, noise=rng.uniform(30, 150))
             y = y / 50 + 2
         else:
-            x, y = datasets.make_classification(**shape, n_informative=max(features * 2 // 3, 3), n_redundant=0, n_classes=classes, flip_y=0.05)
-        x = (x + 0.3 * x @ rng.normal(size=(features, features)) / features**0.5 + rng.normal(size=features)) * rng.lognormal(0, 0.5, features)
+            x, y = datasets.make_classification(
+                **shape, n_informative=max(features * 2 // 3, 3), n_redundant=0, n_classes=classes, flip_y=0.05
+            )
+        x = (
+            x + 0.3 * x @ rng.normal(size=(features, features)) / features**0.5 + rng.normal(size=features)
+        ) * rng.lognormal(0, 0.5, features)
     order = rng.permutation(len(y))
     if unequal and classes:
         order = order[(y[order] != y.max()) | (rng.random(len(y)) < rng.uniform(0.25, 0.7))]
@@ -94,7 +98,9 @@ def round_weights(model: Any, storage: str) -> None:
         step = np.abs(model.coef_).max() / 127
         model.coef_ = np.round(model.coef_ / step) * step
     elif storage != "f32":
-        model.coef_, model.intercept_ = (np.round(values, int(storage[-1])) for values in (model.coef_, model.intercept_))
+        model.coef_, model.intercept_ = (
+            np.round(values, int(storage[-1])) for values in (model.coef_, model.intercept_)
+        )
 
 
 def write_case(folder: Path, rng: Rng, algorithm: Algorithm, class_weights: bool) -> bool:
@@ -114,9 +120,15 @@ def write_case(folder: Path, rng: Rng, algorithm: Algorithm, class_weights: bool
         return False
     folder.mkdir(parents=True, exist_ok=True)
     options = {id(model): {"nocl": False}} if isinstance(model, svm.LinearSVC | linear_model.RidgeClassifier) else None
-    (folder / "model.onnx").write_bytes(to_onnx(pipeline, x[:1].astype(np.float32), options=options).SerializeToString())
+    (folder / "model.onnx").write_bytes(
+        to_onnx(pipeline, x[:1].astype(np.float32), options=options).SerializeToString()
+    )
     header = ",".join([*(f"x{column}" for column in range(x.shape[1])), "target"])
-    parts = {"train": slice(count), "more": slice(round(count * rng.uniform(1.1, 1.25))), "other": slice(count, 2 * count)}
+    parts = {
+        "train": slice(count),
+        "more": slice(round(count * rng.uniform(1.1, 1.25))),
+        "other": slice(count, 2 * count),
+    }
     for name, part in parts.items():
         np.savetxt(folder / f"{name}.csv", np.column_stack([x, y])[part], "%.6g", ",", header=header, comments="")
     record = {"loss": algorithm.loss, "penalty": algorithm.penalty, "kernel": "rbf" if is_kernel else None}

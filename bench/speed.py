@@ -36,13 +36,18 @@ def run(command: list[str | Path]) -> Run:
     """Runs under GNU time, since a child of this process would start with its peak memory."""
     with tempfile.NamedTemporaryFile("r") as peak:
         start = time.perf_counter()
-        output = subprocess.run(["time", "-f", "%M", "-o", peak.name, *command], check=True, capture_output=True, text=True).stdout
+        output = subprocess.run(
+            ["time", "-f", "%M", "-o", peak.name, *command], check=True, capture_output=True, text=True
+        ).stdout
         return Run(time.perf_counter() - start, int(peak.read()) * 1024 / 1e6, output)
 
 
 def medians(commands: list[list[str | Path]], repeats: int) -> list[Run]:
     rounds = [[run(command) for command in commands] for _ in range(repeats + 1)][1:]
-    return [Run(statistics.median(r.seconds for r in runs), max(r.megabytes for r in runs), runs[0].output) for runs in zip(*rounds, strict=True)]
+    return [
+        Run(statistics.median(r.seconds for r in runs), max(r.megabytes for r in runs), runs[0].output)
+        for runs in zip(*rounds, strict=True)
+    ]
 
 
 def write_problem(folder: Path, rows: int, decimals: int | None) -> tuple[Path, Path]:
@@ -88,7 +93,9 @@ def main() -> None:
         limit = 1.5 * rows * (FEATURES + 1) * 8 / 1e6 + 50
         met &= 2 * ours.seconds <= peer.seconds and ours.megabytes <= limit
         times = f"{ours.seconds:7.3f}s {peer.seconds:7.3f}s {peer.seconds / ours.seconds:5.1f}x"
-        print(f"{rows:>9} {decimals or 'all':>8} {times} {ours.megabytes:6.0f}MB {limit:6.0f}MB {peer.megabytes:6.0f}MB")
+        print(
+            f"{rows:>9} {decimals or 'all':>8} {times} {ours.megabytes:6.0f}MB {limit:6.0f}MB {peer.megabytes:6.0f}MB"
+        )
     sys.exit(not met)
 
 

@@ -81,7 +81,9 @@ def through_kernel(model: Any) -> Array:
 
 
 def network(loss: str, model: Any, x: Array, y: Array) -> Json:
-    model.set_params(hidden_layer_sizes=[3], activation="logistic", solver="lbfgs", random_state=0, max_fun=10**6, **TIGHT).fit(x, y)
+    model.set_params(
+        hidden_layer_sizes=[3], activation="logistic", solver="lbfgs", random_state=0, max_fun=10**6, **TIGHT
+    ).fit(x, y)
     layers = [np.column_stack([w.T, b]).ravel() for w, b in zip(model.coefs_, model.intercepts_, strict=True)]
     record = trained(f"{loss} l2 network", np.concatenate(layers), x, y, "free", activations=["sigmoid"])
     return record | {"widths": [x.shape[1], 3, model.n_outputs_]}
@@ -107,33 +109,64 @@ def l1_on_scores(slope: Callable[[float, float], float], targets: Array, strengt
 
 def exact_models() -> dict[str, tuple[Json, list[float]]]:
     """Converged models of every smooth objective, with their strengths."""
-    weights, balanced = (1 + np.arange(N) % 3).tolist(), compute_class_weight("balanced", classes=np.arange(2), y=Y2).tolist()
+    weights, balanced = (
+        (1 + np.arange(N) % 3).tolist(),
+        compute_class_weight("balanced", classes=np.arange(2), y=Y2).tolist(),
+    )
     squared_hinge = {"random_state": 0, **TIGHT}
-    models = {
+    models: dict[str, tuple[Json, list[float]]] = {
         "ridge": (linear("squared l2", Ridge(7), X, Y), [0, 7]),
         "ridge-no-intercept": (linear("squared l2", Ridge(7, fit_intercept=False), X, Y, "absent"), [0, 7]),
         "ridge-sample-weights": (linear("squared l2", Ridge(7), X, Y, weights=weights), [0, 7]),
         "ridge-classifier": (linear("squared l2", RidgeClassifier(5), X3, Y3), [0, 5]),
         "lasso": (linear("squared l1", Lasso(0.1, **TIGHT), X, Y), [0.1 * N, 0]),
-        "elastic-net": (linear("squared elastic-net", ElasticNet(0.2, l1_ratio=0.25, **TIGHT), X, Y), [0.05 * N, 0.15 * N]),
+        "elastic-net": (
+            linear("squared elastic-net", ElasticNet(0.2, l1_ratio=0.25, **TIGHT), X, Y),
+            [0.05 * N, 0.15 * N],
+        ),
         "logistic-l2": (linear("logistic l2", logistic(0.5), X, Y2), [0, 2]),
         "logistic-l1": (linear("logistic l1", logistic(2, "saga", l1_ratio=1), X, Y2), [0.5, 0]),
-        "logistic-balanced": (linear("logistic l2", logistic(0.5, class_weight="balanced"), X, Y2, class_weights=balanced), [0, 2]),
-        "logistic-penalised-intercept": (linear("logistic l2", logistic(0.5, "liblinear", intercept_scaling=3), X, Y2, {"penalised": 3}), [0, 2]),
+        "logistic-balanced": (
+            linear("logistic l2", logistic(0.5, class_weight="balanced"), X, Y2, class_weights=balanced),
+            [0, 2],
+        ),
+        "logistic-penalised-intercept": (
+            linear("logistic l2", logistic(0.5, "liblinear", intercept_scaling=3), X, Y2, {"penalised": 3}),
+            [0, 2],
+        ),
         "softmax-l2": (linear("softmax l2", logistic(0.5), X3, Y3), [0, 2]),
         "softmax-l1": (linear("softmax l1", logistic(2, "saga", l1_ratio=1), X3, Y3), [0.5, 0]),
         "svm-squared-hinge": (linear("squared-hinge l2", LinearSVC(C=0.25, **squared_hinge), X, Y2, PENALISED), [0, 4]),
-        "svm-one-against-rest": (linear("squared-hinge l2", LinearSVC(C=0.25, **squared_hinge), X3, Y3, PENALISED), [0, 4]),
-        "kernel-logistic-l2": (dual("logistic l2 kernel", through_kernel(logistic(2, fit_intercept=False)), Y2), [0, 0.5]),
-        "kernel-logistic-l1": (dual("logistic l1 kernel", l1_on_scores(lambda f, y: float(special.expit(f)) - y, Y2, 0.2), Y2), [0.2, 0]),
-        "kernel-svm-squared-hinge": (dual("squared-hinge l2 kernel", through_kernel(LinearSVC(C=2, fit_intercept=False, **squared_hinge)), Y2), [0, 0.5]),
-        "kernel-lasso": (dual("squared l1 kernel-features", Lasso(0.05, fit_intercept=False, **TIGHT).fit(GRAM, Y).coef_, Y), [0.05 * N, 0]),
+        "svm-one-against-rest": (
+            linear("squared-hinge l2", LinearSVC(C=0.25, **squared_hinge), X3, Y3, PENALISED),
+            [0, 4],
+        ),
+        "kernel-logistic-l2": (
+            dual("logistic l2 kernel", through_kernel(logistic(2, fit_intercept=False)), Y2),
+            [0, 0.5],
+        ),
+        "kernel-logistic-l1": (
+            dual("logistic l1 kernel", l1_on_scores(lambda f, y: float(special.expit(f)) - y, Y2, 0.2), Y2),
+            [0.2, 0],
+        ),
+        "kernel-svm-squared-hinge": (
+            dual("squared-hinge l2 kernel", through_kernel(LinearSVC(C=2, fit_intercept=False, **squared_hinge)), Y2),
+            [0, 0.5],
+        ),
+        "kernel-lasso": (
+            dual("squared l1 kernel-features", Lasso(0.05, fit_intercept=False, **TIGHT).fit(GRAM, Y).coef_, Y),
+            [0.05 * N, 0],
+        ),
         "kernel-lasso-on-scores": (dual("squared l1 kernel", l1_on_scores(lambda f, y: f - y, Y, 0.3), Y), [0.3, 0]),
         "network-regression": (network("squared", MLPRegressor(alpha=0.4), X, Y), [0, 0.4]),
         "network-classification": (network("logistic", MLPClassifier(alpha=0.1), X, Y2), [0, 0.1]),
         "network-multiclass": (network("softmax", MLPClassifier(alpha=0.4), X3, Y3), [0, 0.4]),
     }
-    kernels: list[Json] = [RBF, {"name": "laplacian", "gamma": 0.4}, {"name": "poly", "gamma": 0.2, "coef0": 1, "degree": 3}]
+    kernels: list[Json] = [
+        RBF,
+        {"name": "laplacian", "gamma": 0.4},
+        {"name": "poly", "gamma": 0.2, "coef0": 1, "degree": 3},
+    ]
     for kernel in kernels:
         settings = {key: value for key, value in kernel.items() if key != "name"}
         fitted = KernelRidge(alpha=0.3, kernel=kernel["name"], **settings).fit(X, Y)
@@ -149,7 +182,14 @@ def closed_forms(models: dict[str, tuple[Json, list[float]]]) -> Iterator[Json]:
     for name, (model, strengths) in models.items():
         direct = model["objective"]["loss"] == "squared" and name.startswith(("ridge", "kernel-ridge"))
         tolerance = 1e-10 if direct else 1e-3 if name.startswith("network") else 1e-6
-        yield vector(f"closed-form/{name}", "the strength it was trained at", "closed-form", model=model, strengths=strengths, tolerances=[tolerance, max(tolerance, 1e-4)])
+        yield vector(
+            f"closed-form/{name}",
+            "the strength it was trained at",
+            "closed-form",
+            model=model,
+            strengths=strengths,
+            tolerances=[tolerance, max(tolerance, 1e-4)],
+        )
 
     # The paper's hinge formula drops the rows on the margin, so it does not give the true strength. These models are
     # rounded to move every row off the margin, where f32 and f64 could disagree.
@@ -157,12 +197,21 @@ def closed_forms(models: dict[str, tuple[Json, list[float]]]) -> Iterator[Json]:
     model = rounded(linear("hinge l2", hinge(0.3), X, Y2, PENALISED), 2)
     rows, w = SIGN[:, None] * np.column_stack([X, np.ones(N)]), np.array(model["parameters"])
     estimate = w @ rows[rows @ w < 1].sum(axis=0) / (w @ w)
-    yield vector("closed-form/svm-hinge", source, "closed-form", model=model, strengths=[0, estimate], tolerances=[1e-10, 1e-5])
+    yield vector(
+        "closed-form/svm-hinge", source, "closed-form", model=model, strengths=[0, estimate], tolerances=[1e-10, 1e-5]
+    )
     coefficients = through_kernel(hinge(0.8, fit_intercept=False)).round(2)
     scores = GRAM @ coefficients
     estimate = scores @ GRAM @ (SIGN * (SIGN * scores < 1)) / (scores @ scores)
     model = dual("hinge l2 kernel", coefficients, Y2)
-    yield vector("closed-form/kernel-svm-hinge", source, "closed-form", model=model, strengths=[0, estimate], tolerances=[1e-10, 1e-5])
+    yield vector(
+        "closed-form/kernel-svm-hinge",
+        source,
+        "closed-form",
+        model=model,
+        strengths=[0, estimate],
+        tolerances=[1e-10, 1e-5],
+    )
 
 
 def sensitivities(models: dict[str, tuple[Json, list[float]]]) -> Iterator[Json]:
@@ -170,7 +219,14 @@ def sensitivities(models: dict[str, tuple[Json, list[float]]]) -> Iterator[Json]
     for name in ("ridge", "lasso", "logistic-l2", "logistic-l1", "kernel-logistic-l2", "kernel-logistic-l1"):
         model = rounded(models[name][0], 2)
         gradient = optimize.approx_fprime(model["parameters"], paper_estimate, 1e-8, model)
-        yield vector(f"sensitivity/{name}", "finite differences of the paper's formula", "sensitivity", model=model, gradient=gradient.tolist(), tolerance=1e-4)
+        yield vector(
+            f"sensitivity/{name}",
+            "finite differences of the paper's formula",
+            "sensitivity",
+            model=model,
+            gradient=gradient.tolist(),
+            tolerance=1e-4,
+        )
 
 
 def paper_estimate(parameters: Array, model: Json) -> float:
@@ -184,21 +240,40 @@ def paper_estimate(parameters: Array, model: Json) -> float:
 
 def intervals(models: dict[str, tuple[Json, list[float]]]) -> Iterator[Json]:
     source = "the strength it was trained at"
-    for name in ("ridge", "lasso", "elastic-net", "logistic-l2", "logistic-l1", "logistic-balanced", "softmax-l2", "svm-squared-hinge", "kernel-ridge-rbf"):
+    for name in (
+        "ridge",
+        "lasso",
+        "elastic-net",
+        "logistic-l2",
+        "logistic-l1",
+        "logistic-balanced",
+        "softmax-l2",
+        "svm-squared-hinge",
+        "kernel-ridge-rbf",
+    ):
         model, strengths = models[name]
-        yield vector(f"interval/{name}-3-decimals", source, "interval", model=rounded(model, 3), strengths=strengths, within=1.05)
+        yield vector(
+            f"interval/{name}-3-decimals", source, "interval", model=rounded(model, 3), strengths=strengths, within=1.05
+        )
     model = linear("logistic l2", LogisticRegression(C=0.5), X, Y2)
     yield vector("interval/logistic-default-tolerance", source, "interval", model=model, strengths=[0, 2], within=1.05)
     model = linear("squared l2", Ridge(60), X, Y)
     model |= {"features": X[2:].ravel().tolist(), "targets": Y[2:].tolist(), "trained_rows": N}
     yield vector("interval/ridge-partial-data", source, "interval", model=model, strengths=[0, 60], within=2)
 
-    for name, other_loss in (("ridge", None), ("elastic-net", None), ("logistic-l2", "squared-hinge"), ("svm-squared-hinge", "logistic")):
+    for name, other_loss in (
+        ("ridge", None),
+        ("elastic-net", None),
+        ("logistic-l2", "squared-hinge"),
+        ("svm-squared-hinge", "logistic"),
+    ):
         model = rounded(models[name][0], 5)
         own = model["objective"]
         rivals = [own | {"penalty": penalty} for penalty in ("l1", "l2", "elastic-net") if penalty != own["penalty"]]
         rivals += [own | {"loss": other_loss}] if other_loss else []
-        yield vector(f"identification/{name}", "the objective it was trained with", "identification", model=model, rivals=rivals)
+        yield vector(
+            f"identification/{name}", "the objective it was trained with", "identification", model=model, rivals=rivals
+        )
 
 
 def feasible_sets() -> Iterator[Json]:
@@ -212,31 +287,54 @@ def feasible_sets() -> Iterator[Json]:
         model = rounded(linear(objective, build(truth), X, y), 2)
 
         def miss(strength: float, y: Array = y, build: Callable[[float], Any] = build, model: Json = model) -> float:
-            return float(np.abs(build(strength).fit(X, y).coef_.ravel() - model["parameters"][:-1]).max() - 0.005 * 1.01)
+            return float(
+                np.abs(build(strength).fit(X, y).coef_.ravel() - model["parameters"][:-1]).max() - 0.005 * 1.01
+            )
 
         within = [truth / 2, truth * 2]
         ends = [optimize.brentq(miss, truth, outside) for outside in within]
-        yield vector(f"feasible-set/{objective.replace(' ', '-')}", "root finding over refits", "feasible-set", model=model, within=within, ends=ends, tolerance=3e-4)
+        yield vector(
+            f"feasible-set/{objective.replace(' ', '-')}",
+            "root finding over refits",
+            "feasible-set",
+            model=model,
+            within=within,
+            ends=ends,
+            tolerance=3e-4,
+        )
 
 
 def support_vector_machines(models: dict[str, tuple[Json, list[float]]]) -> Iterator[Json]:
     source = "the C it was trained at"
-    for name, c, x, y, within in (("binary", 0.1, X, Y2, 1.001), ("one-against-rest", 0.2, X3, Y3, 1.001), ("separable", 100, X3, (Y3 == 0) * 1, None)):
+    for name, c, x, y, within in (
+        ("binary", 0.1, X, Y2, 1.001),
+        ("one-against-rest", 0.2, X3, Y3, 1.001),
+        ("separable", 100, X3, (Y3 == 0) * 1, None),
+    ):
         model = linear("hinge l2", hinge(c), x, y, PENALISED)
         yield vector(f"hinge-range/{name}", source, "hinge-range", model=model, strength=1 / c, within=within)
     for name, c, reached in (("tied", 0.8, True), ("few-at-the-ceiling", 2.5, True), ("hard-margin", 1e4, False)):
         machine = SVC(C=c, gamma=RBF["gamma"], tol=1e-6).fit(X, Y2)
         coefficients = machine.dual_coef_[0]
         margins = np.sign(coefficients) * machine.decision_function(machine.support_vectors_)
-        yield vector(f"ceiling/{name}", source, "ceiling", sizes=np.abs(coefficients).tolist(), margins=margins.tolist(), c=c if reached else None)
+        yield vector(
+            f"ceiling/{name}",
+            source,
+            "ceiling",
+            sizes=np.abs(coefficients).tolist(),
+            margins=margins.tolist(),
+            c=c if reached else None,
+        )
     model = models["kernel-ridge-rbf"][0] | {"kernel": RBF | {"gamma": 1}}
-    yield vector("gamma/kernel-ridge", "the gamma it was trained at", "gamma", model=model, gamma=RBF["gamma"], tolerance=1e-8)
+    yield vector(
+        "gamma/kernel-ridge", "the gamma it was trained at", "gamma", model=model, gamma=RBF["gamma"], tolerance=1e-8
+    )
 
 
 def roundings() -> Iterator[Json]:
     values = np.array([0.125, -0.375, 2.5, 1e-5, 0.1 + 0.2, -3.14159265, 0.0, 1234.5678])
     step = np.abs(values).max() / 127
-    grids = {
+    grids: dict[str, tuple[Json, Array]] = {
         "0-decimals": ({"rounding": {"decimals": 0}}, values.round(0)),
         "2-decimals": ({"rounding": {"decimals": 2}}, values.round(2)),
         "f16": ({"rounding": "f16"}, values.astype(np.float16)),
@@ -250,7 +348,10 @@ def refusals(models: dict[str, tuple[Json, list[float]]]) -> Iterator[Json]:
     ridge, logistic_model = models["ridge"][0], models["logistic-l2"][0]
     cases = {
         "lasso-all-zero": (linear("squared l1", Lasso(10), X, Y), "underdetermined"),
-        "elastic-net-one-weight": (linear("squared elastic-net", ElasticNet(0.9, l1_ratio=0.9, **TIGHT), X, Y), "underdetermined"),
+        "elastic-net-one-weight": (
+            linear("squared elastic-net", ElasticNet(0.9, l1_ratio=0.9, **TIGHT), X, Y),
+            "underdetermined",
+        ),
         "nan-weight": (ridge | {"parameters": [None, *ridge["parameters"][1:]]}, "not-finite"),
         "truncated-model": (ridge | {"parameters": ridge["parameters"][:-1]}, "shape"),
         "missing-label": (ridge | {"targets": ridge["targets"][:-1]}, "shape"),
@@ -266,7 +367,15 @@ def main() -> None:
     # Tolerances at the limit of f64 make solvers warn that they could go no further.
     warnings.simplefilter("ignore")
     models = exact_models()
-    groups = [closed_forms(models), sensitivities(models), intervals(models), feasible_sets(), support_vector_machines(models), roundings(), refusals(models)]
+    groups = [
+        closed_forms(models),
+        sensitivities(models),
+        intervals(models),
+        feasible_sets(),
+        support_vector_machines(models),
+        roundings(),
+        refusals(models),
+    ]
     vectors = ",\n".join(json.dumps(one, separators=(",", ":"), allow_nan=False) for group in groups for one in group)
     versions = json.dumps({name: version(name) for name in ("numpy", "scikit-learn", "scipy")})
     parser.parse_args().out.write_text(f'{{"schema":{SCHEMA},"generator":{versions},"vectors":[\n{vectors}\n]}}\n')

@@ -98,7 +98,10 @@ impl<R: Read> Npy<R> {
             fill(&mut |_, segment| self.read_numbers(own, |value| segment.push_number(value)))?;
         } else {
             let array = self.into_array()?;
-            fill(&mut |row, segment| Ok(push_row(&array, row, rows, segment)))?;
+            fill(&mut |row, segment| {
+                push_row(&array, row, rows, segment);
+                Ok(())
+            })?;
         }
         Ok(table)
     }

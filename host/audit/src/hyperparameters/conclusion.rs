@@ -33,7 +33,7 @@ pub(super) fn conclude_plain(screened: &[Screened], subject: Subject) -> Result<
                 if share.low > 0.0 && share.high < 1.0 { 0.0 } else { (share.high - share.low).max(1e-6).ln() - 1.0 };
         }
         let noise = if misfit < most_misfit { Noise::Solver } else { Noise::OtherRows };
-        Some(Account { objective, fit: Fit { noise, estimate, evidence, noise_share: 1.0 } })
+        Some(Account { objective, fit: Fit { noise, estimate, evidence, noise_share: 1.0, settled: true } })
     };
     let (accounts, sources): (Vec<_>, Vec<_>) = screened.iter().filter_map(|one| Some((account(one)?, one))).unzip();
     let ranking = Ranking::new(&accounts).ok_or(Error::Underdetermined)?;
@@ -50,7 +50,8 @@ pub(super) fn conclude_plain(screened: &[Screened], subject: Subject) -> Result<
 /// `sources` holds the candidate behind each of the ranking's accounts.
 pub(super) fn conclude(ranking: &Ranking, sources: &[&Screened], method: &'static str) -> Outcome {
     let other_rows = ranking.other_rows_probability();
-    if other_rows > 0.5 {
+    let total = ranking.range(|estimate| estimate.combination([1.0, 1.0]));
+    if other_rows > 0.5 || !(ranking.best_account().fit.settled || total.pins_within(2.0)) {
         return Outcome::NoFit;
     }
     let Screened { criterion, candidate, .. } = sources[ranking.best()];

@@ -42,8 +42,11 @@ pub(super) fn judge(outcome: Outcome, model: &Model, training: Option<Training>,
         storage: Some(model.body.last_layer().storage().to_string()),
         ..Details::default()
     };
-    let doubt = training.and_then(|training| training.fit.doubt.clone());
-    let wrong_data = |cause: String| (Verdict::Inconclusive, cause, FIX_THE_DATA.to_owned());
+    // Scores on other scalings cost passes, so they are taken only where the attack has failed.
+    let unscaled = |training: Training| {
+        better_scaling(model, training.data, training.fit.score.as_ref().filter(|_| !outcome.is_decisive())?)
+    };
+    let doubt = training.and_then(|training| training.fit.doubt.clone().or_else(|| unscaled(training)));
     // With only some of the rows, their means are bound to differ from a scaler's.
     let expected = options.trained_rows.is_some() && training.is_some_and(|training| !training.fit.is_near_chance());
     let certain = outcome.is_certain();
@@ -62,11 +65,9 @@ pub(super) fn judge(outcome: Outcome, model: &Model, training: Option<Training>,
             }
             return finding(ruling, if recovery.needs_data { WITH_DATA } else { WITHOUT_DATA }, notes, details);
         }
-        (_, Some(doubt)) => wrong_data(doubt),
+        (_, Some(doubt)) => (Verdict::Inconclusive, doubt, FIX_THE_DATA.to_owned()),
         (Outcome::Unclear { reason, advice }, None) => (Verdict::Inconclusive, reason, advice.into()),
-        (_, None) => training
-            .and_then(|training| better_scaling(model, training.data, training.fit.score.as_ref()?))
-            .map_or_else(|| no_fit(model, options), wrong_data),
+        (_, None) => no_fit(model, options),
     };
     finding(ruling, if training.is_some() { WITH_DATA } else { WITHOUT_DATA }, Vec::new(), details)
 }

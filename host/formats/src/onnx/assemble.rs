@@ -107,7 +107,11 @@ fn drop_mirrored_rows(head: &mut Head) -> bool {
     let mirrors = |values: &[f64], width: usize| {
         values.chunks_exact(2 * width).all(|pair| pair[..width].iter().zip(&pair[width..]).all(|(a, b)| *a == -b))
     };
-    if head.outputs % 2 != 0 || head.kernel.is_some() || !mirrors(&head.weights, width) || !mirrors(&intercepts, 1) {
+    if !head.outputs.is_multiple_of(2)
+        || head.kernel.is_some()
+        || !mirrors(&head.weights, width)
+        || !mirrors(&intercepts, 1)
+    {
         return false;
     }
     head.weights = head.weights.chunks_exact(width).skip(1).step_by(2).flatten().copied().collect();

@@ -33,7 +33,11 @@ pub(super) fn matrix_product(trace: &mut Trace, call: &Call) -> Result<Vec<Value
 }
 
 pub(super) fn linear(trace: &mut Trace, call: &Call) -> Result<Vec<Value>> {
-    let (row, weights) = (call.along(call.row(0)?, -1.0)?, call.numbers("coefficients")?);
+    let (row, mut weights) = (call.along(call.row(0)?, -1.0)?, call.numbers("coefficients")?);
+    // Some old exports declare a narrower input than they have weights for. Runtimes then use the first weights.
+    if let stated @ 2.. = call.numbers("intercepts")?.len() {
+        weights.truncate(stated * row.nodes.len());
+    }
     let outputs = weights.len() / row.nodes.len();
     if outputs == 0 || outputs * row.nodes.len() != weights.len() {
         return call.malformed(&format!("{} coefficients do not fit {} features", weights.len(), row.nodes.len()));

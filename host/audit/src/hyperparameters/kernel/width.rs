@@ -87,7 +87,7 @@ impl<'a> Sample<'a> {
         for (row, &support) in data
             .rows_from(0)
             .zip(&matched.supports)
-            .filter(|&(_, &support)| support != NO_SUPPORT && support as usize % stride == 0)
+            .filter(|&(_, &support)| support != NO_SUPPORT && (support as usize).is_multiple_of(stride))
         {
             model.features.evaluate([row].into_iter(), &mut features);
             sample.targets.extend(data.targets(row));

@@ -1,7 +1,7 @@
 //! Generalised least squares where one part of the noise is known and the other is known up to a level.
 
-use super::{LeastSquares, Solution};
 use crate::algebra::{Algebra, Factored};
+use crate::hyper::{LeastSquares, Solution};
 use crate::search::minimise;
 use crate::{Real, Result};
 

@@ -1,0 +1,32 @@
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use weightspill_core::Matrix;
+use weightspill_core::algebra::{Algebra, Portable};
+use weightspill_solve::Faer;
+
+/// The results of every operation on one matrix, which is narrower than its stride.
+fn exercise(algebra: impl Algebra<f64>, values: &[f64], size: usize) -> Vec<f64> {
+    let matrix = Matrix::new(values, size + 2).take_columns(1..size + 1);
+    let [mut products, mut gram] = [matrix.rows() * matrix.rows(), size * size].map(|length| vec![0.0; length]);
+    let (mut outer, mut chained) = (vec![1.0; size * (size + 1)], vec![0.0; matrix.rows() * size]);
+    algebra.dot_rows(&mut products, matrix, matrix);
+    algebra.multiply(&mut chained, Matrix::new(&products, matrix.rows()), matrix);
+    algebra.add_outer(&mut outer, size + 1, matrix, matrix);
+    gram.iter_mut().step_by(size + 1).for_each(|entry| *entry = 1.0);
+    algebra.add_symmetric(&mut gram, matrix, matrix);
+    algebra.cholesky(&mut gram, size).unwrap();
+    algebra.solve_lower_rows(Matrix::new(&gram, size), &mut chained);
+    [products, outer, chained].concat()
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn faer_and_the_portable_algebra_agree(values in vec(-1.0..1.0f64, 100..1500), size in 1..70usize) {
+        for (fast, portable) in exercise(Faer, &values, size).into_iter().zip(exercise(Portable, &values, size)) {
+            prop_assert!((fast - portable).abs() < 1e-9 * (1.0 + portable.abs()));
+        }
+    }
+}

@@ -1,0 +1,127 @@
+use std::fs;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub struct Ran {
+    pub status: i32,
+    pub out: String,
+    pub err: String,
+}
+
+pub fn fixtures() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures")
+}
+
+pub fn fixture_text(name: &str) -> String {
+    fs::read_to_string(fixtures().join(name)).unwrap()
+}
+
+/// The program, started among the fixtures.
+pub fn program() -> Command {
+    let tests = std::env::current_exe().unwrap();
+    let mut command = Command::new(tests.ancestors().nth(2).unwrap().join("weightspill"));
+    command.current_dir(fixtures());
+    command
+}
+
+pub fn run(arguments: &[&str]) -> Ran {
+    let output =
+        program().args(arguments).output().expect("run the tests of the whole workspace, which builds the program");
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Ran { status: output.status.code().unwrap(), out: text(output.stdout), err: text(output.stderr) }
+}
+
+pub fn json(arguments: &[&str]) -> Value {
+    let ran = run(&[arguments, &["--format", "json"]].concat());
+    assert_eq!(ran.status, 0, "{arguments:?}: {}", ran.err);
+    serde_json::from_str(&ran.out).unwrap()
+}
+
+/// One check's finding.
+pub fn finding_of(check: &str, arguments: &[&str]) -> Value {
+    json(&[&["audit", "--only", check], arguments].concat())["findings"][0].clone()
+}
+
+pub fn finding(model: &str, data: &str, flags: &[&str]) -> Value {
+    finding_of("hyperparameters", &[&[model, "--train", data], flags].concat())
+}
+
+/// A parameter's estimate and interval.
+pub fn interval(finding: &Value, convention: &str, name: &str) -> [f64; 3] {
+    let value = &finding["details"]["parameters"][convention][name];
+    assert!(value.is_object(), "no {convention} {name} in {finding:#}");
+    ["estimate", "low", "high"].map(|part| value[part].as_f64().unwrap_or(f64::INFINITY))
+}
+
+#[track_caller]
+pub fn assert_recovers(finding: &Value, convention: &str, name: &str, truth: f64, tolerance: f64) {
+    let [estimate, low, high] = interval(finding, convention, name);
+    let close = (estimate / truth - 1.0).abs() <= tolerance;
+    assert!(finding["verdict"] == "leaks" && close && low <= truth && truth <= high, "{name} is {truth}: {finding:#}");
+}
+
+/// The program exits with status 2, prints no result, and names each of `words`.
+#[track_caller]
+pub fn assert_refused(arguments: &[&str], words: &[&str]) {
+    let ran = run(arguments);
+    assert_eq!((ran.status, ran.out.as_str()), (2, ""), "{arguments:?}: {}", ran.err);
+    for word in words {
+        assert!(ran.err.contains(word), "{word:?} is not in: {}", ran.err);
+    }
+}
+
+/// A folder for files that a test makes.
+pub struct Folder(TempDir);
+
+impl Folder {
+    pub fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> String {
+        self.0.path().join(name).to_str().unwrap().to_owned()
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> String {
+        fs::write(self.path(name), contents).unwrap();
+        self.path(name)
+    }
+}
+
+/// A fixture table with no quoted cells, header first.
+pub fn cells(name: &str) -> Vec<Vec<String>> {
+    fixture_text(name).lines().map(|line| line.split(',').map(str::to_owned).collect()).collect()
+}
+
+pub fn joined(rows: &[Vec<String>]) -> String {
+    rows.iter().map(|row| row.join(",") + "\n").collect()
+}
+
+/// The shape and values of a `.npy` file of floats.
+pub fn read_npy(mut reader: impl Read) -> (Vec<u64>, Vec<f64>) {
+    let mut bytes = Vec::new();
+    reader.read_to_end(&mut bytes).unwrap();
+    let open = || npyz::NpyFile::new(&bytes[..]).unwrap();
+    let singles = || open().into_vec::<f32>().unwrap().into_iter().map(f64::from).collect();
+    (open().shape().to_vec(), open().into_vec().unwrap_or_else(|_| singles()))
+}
+
+pub fn predict(model: &str, data: &str, flags: &[&str]) -> (Vec<u64>, Vec<f64>) {
+    let folder = Folder::new();
+    json(&[&["predict", model, "--data", data, "--out", &folder.path("out.npy")], flags].concat());
+    read_npy(fs::File::open(folder.path("out.npy")).unwrap())
+}
+
+/// Each value is within `share` of the expected ones' range.
+#[track_caller]
+pub fn assert_outputs(what: &str, found: &[f64], expected: &[f64], share: f64) {
+    let range = expected.iter().copied().fold(f64::MIN, f64::max) - expected.iter().copied().fold(f64::MAX, f64::min);
+    assert_eq!(found.len(), expected.len(), "{what}");
+    for (found, expected) in found.iter().zip(expected) {
+        assert!((found - expected).abs() <= share * range, "{what}: {found} is not {expected}");
+    }
+}

@@ -1,0 +1,9 @@
+//! End-to-end tests. Run them with the whole workspace's, which builds the program that they start.
+
+mod bad_input;
+mod corpus;
+mod damage;
+mod harness;
+mod recovery;
+mod saved_tables;
+mod verdicts;
