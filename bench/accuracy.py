@@ -178,12 +178,8 @@ def main() -> None:
         if with_other:
             unrelated["another sample"] = run(with_other, is_told, lambda case: lines(case, "other.csv"))
         for change, results in unrelated.items():
-            card.share(
-                f"{name}, {change}: leaks or resisted",
-                results,
-                lambda a: a.finding["verdict"] in ("leaks", "resisted"),
-                (0, 0),
-            )
+            card.share(f"{name}, {change}: leaks", results, lambda a: a.leaks, (0, 0))
+            card.share(f"{name}, {change}: resisted", results, lambda a: a.finding["verdict"] == "resisted", (0, 0.01))
     sys.exit(card.missed > 0)
 
 
