@@ -52,6 +52,7 @@ mod objective;
 mod rows;
 pub mod sensitivity;
 pub mod weighted;
+pub mod whitening;
 
 pub use closed_form::closed_form;
 pub use equations::{Equations, LinearEquations};

@@ -1,21 +1,23 @@
 use serde::Serialize;
 
-use crate::hyperparameters;
+use crate::{disclosure, hyperparameters};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(into = "&str")]
 pub enum Check {
     Hyperparameters,
+    Disclosure,
 }
 
 impl Check {
-    pub const ALL: [Self; 1] = [Self::Hyperparameters];
+    pub const ALL: [Self; 2] = [Self::Hyperparameters, Self::Disclosure];
 }
 
 impl From<Check> for &str {
     fn from(check: Check) -> Self {
         match check {
             Check::Hyperparameters => "hyperparameters",
+            Check::Disclosure => "disclosure",
         }
     }
 }
@@ -62,4 +64,5 @@ pub struct Finding {
 #[serde(untagged)]
 pub enum Details {
     Hyperparameters(hyperparameters::Details),
+    Disclosure(disclosure::Details),
 }

@@ -1,6 +1,7 @@
 //! One module a check. Each returns a [`Finding`] and prints nothing.
 
 pub mod data_fit;
+pub mod disclosure;
 mod figures;
 mod finding;
 pub mod hyperparameters;

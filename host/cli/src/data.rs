@@ -1,14 +1,17 @@
-//! The flags that say what a data file's columns are, and reading data with them.
+//! The flags that say what a data file holds, and reading data with them.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Args;
-use weightspill_formats::read_table;
-use weightspill_model::{Binding, Model, Table};
+use weightspill_formats::read_tables;
+use weightspill_model::{Binding, Model, Table, Task, Windows};
+
+use crate::values;
 
 #[derive(Args)]
-#[command(next_help_heading = "Columns (by name, or by position from 1)")]
+#[command(next_help_heading = "Data (a column is a name, or a position from 1)")]
 pub struct Columns {
     /// The label [default: target, label or class, else the last]; repeat it for several targets
     #[arg(long, value_name = "COLUMN")]
@@ -19,21 +22,69 @@ pub struct Columns {
     /// Columns that the model does not take, such as an ID
     #[arg(long, value_name = "COLUMN,…", value_delimiter = ',')]
     ignore: Vec<String>,
+    /// The labels in the order of the model's outputs [default: the model's own, else sorted]
+    #[arg(long, value_name = "LABEL,…", value_delimiter = ',', allow_hyphen_values = true)]
+    classes: Vec<String>,
+    /// Preprocessing outside the model: each input is multiplied by this, such as 1/255
+    #[arg(long, value_name = "X", value_parser = values::fraction, allow_hyphen_values = true)]
+    input_scale: Option<f64>,
+    /// And then this is added
+    #[arg(long, value_name = "X", value_parser = values::fraction, allow_hyphen_values = true)]
+    input_offset: Option<f64>,
+    /// Each row is a time step, and the model takes this many
+    #[arg(long, value_name = "N")]
+    window: Option<NonZeroUsize>,
+    /// The steps from one window's start to the next [default: the window]
+    #[arg(long, value_name = "N", requires = "window")]
+    stride: Option<NonZeroUsize>,
+    /// Windows stay within one value of this column, as they do within one label and one file
+    #[arg(long, value_name = "COLUMN", requires = "window")]
+    recording: Option<String>,
 }
 
 impl Columns {
     pub fn binding(&self) -> Binding {
-        Binding { labels: self.label.clone(), weight: self.weight.clone(), ignored: self.ignore.clone() }
+        let windows = |length: NonZeroUsize| Windows {
+            length: length.get(),
+            stride: self.stride.unwrap_or(length).get(),
+            recording: self.recording.clone(),
+        };
+        let rescaling = self
+            .input_scale
+            .or(self.input_offset)
+            .map(|_| [self.input_scale.unwrap_or(1.0), self.input_offset.unwrap_or(0.0)]);
+        Binding {
+            labels: self.label.clone(),
+            weight: self.weight.clone(),
+            ignored: self.ignore.clone(),
+            windows: self.window.map(windows),
+            rescaling,
+        }
     }
 
-    /// Reads each file. A sparse file and a sparse model both leave out trailing zeros, so each may widen the other.
-    pub fn read(&self, model: &mut Model, paths: &[PathBuf]) -> Result<Vec<Table>> {
-        let arrays: Vec<&str> = self.label.iter().chain(&self.weight).map(String::as_str).collect();
-        let width = model.inputs.len();
-        let tables = paths.iter().map(|path| read_table(path, width, &arrays)).collect::<Result<Vec<_>, _>>()?;
-        model.widen(
-            tables.iter().filter(|table| table.sparse).filter_map(|table| table.feature_count).max().unwrap_or(0),
-        );
-        if model.inputs.len() > width && tables.len() > 1 { self.read(model, paths) } else { Ok(tables) }
+    /// Reads each list of files, and tells the model what only the data and the flags say: its classes, and for a
+    /// sparse model any trailing features that its own file left out.
+    pub fn read<const N: usize>(&self, model: &mut Model, lists: [&[PathBuf]; N]) -> Result<[Vec<Table>; N]> {
+        match self.classes.len() {
+            0 => {}
+            count if count == model.class_count() => model.task = Task::Classes(self.classes.clone()),
+            count => bail!(
+                "--classes lists {count} labels, and the model has {} classes; list one for each",
+                model.class_count()
+            ),
+        }
+        let arrays: Vec<&str> =
+            self.label.iter().chain(&self.weight).chain(&self.recording).map(String::as_str).collect();
+        let (width, mut tables) = (model.inputs.len(), [const { Vec::new() }; N]);
+        for (tables, paths) in tables.iter_mut().zip(lists) {
+            *tables = read_tables(paths, width, &arrays)?;
+        }
+        let sparse = || tables.iter().flatten().filter(|table| table.sparse).filter_map(|table| table.feature_count);
+        model.widen(sparse().max().unwrap_or(0));
+        if model.inputs.len() > width && sparse().any(|count| count < model.inputs.len()) {
+            self.read(model, lists)
+        } else {
+            Ok(tables)
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 mod commands;
 mod data;
+mod model;
 mod output;
 mod values;
 

@@ -34,3 +34,11 @@ pub fn class_weights(text: &str) -> Result<ClassWeights, String> {
         _ => ClassWeights::Each(text.split(',').map(named_number).collect::<Result<_, _>>()?),
     })
 }
+
+/// A number, or one over another.
+pub fn fraction(text: &str) -> Result<f64, String> {
+    let (above, below) = text.split_once('/').unwrap_or((text, "1"));
+    let value =
+        above.trim().parse::<f64>().ok().zip(below.trim().parse::<f64>().ok()).map(|(above, below)| above / below);
+    value.filter(|value| value.is_finite()).ok_or(format!("{text:?} is not a number or a fraction"))
+}

@@ -3,7 +3,7 @@
 use half::{bf16, f16};
 
 use crate::Problem;
-use crate::error::Result;
+use crate::error::{DIVERGED, Result};
 
 /// A row-major array.
 #[derive(Clone, Debug, Default)]
@@ -29,10 +29,9 @@ impl Array {
 pub(crate) fn require_finite(name: &str, values: &[f64]) -> Result<()> {
     match values.iter().position(|value| !value.is_finite()) {
         None => Ok(()),
-        Some(index) => Err(Problem::invalid(
-            format!("tensor {name:?} holds {} at index {index}", values[index]),
-            "training diverged or the export failed, so train and export the model again",
-        )),
+        Some(index) => {
+            Err(Problem::invalid(format!("tensor {name:?} holds {} at index {index}", values[index]), DIVERGED))
+        }
     }
 }
 
@@ -53,11 +52,11 @@ impl Element {
         }
     }
 
-    /// Passes each little-endian value to `take`; `None` for a size that no such type has.
-    pub fn decode(self, bytes: &[u8], mut take: impl FnMut(f64)) -> Option<()> {
+    /// Appends each little-endian value; `None` for a size that no such type has.
+    pub fn decode(self, bytes: &[u8], values: &mut Vec<f64>) -> Option<()> {
         macro_rules! each {
             ($kind:ty, $widen:expr) => {
-                bytes.as_chunks().0.iter().for_each(|&chunk| take($widen(<$kind>::from_le_bytes(chunk))))
+                values.extend(bytes.as_chunks().0.iter().map(|&chunk| $widen(<$kind>::from_le_bytes(chunk))))
             };
         }
         match self {
@@ -79,8 +78,8 @@ impl Element {
     }
 
     pub fn decode_all(self, bytes: &[u8]) -> Option<Vec<f64>> {
-        let mut values = Vec::with_capacity(bytes.len().checked_div(self.size())?);
-        self.decode(bytes, |value| values.push(value))?;
+        let mut values = Vec::new();
+        self.decode(bytes, &mut values)?;
         Some(values)
     }
 }

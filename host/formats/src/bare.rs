@@ -6,7 +6,8 @@ use weightspill_model::{Body, KernelMachine, Model, Task};
 use crate::Problem;
 use crate::array::{Array, require_finite, transposed};
 use crate::error::{Result, unsupported};
-use crate::layers;
+use crate::model_file::Parsed;
+use crate::{layers, written};
 
 /// A file of named arrays.
 pub(crate) trait Tensors {
@@ -17,6 +18,7 @@ pub(crate) trait Tensors {
 
 struct Keyed<'a> {
     tensors: &'a mut dyn Tensors,
+    /// Those not yet read.
     keys: Vec<String>,
 }
 
@@ -29,6 +31,8 @@ impl Keyed<'_> {
             [key] => {
                 let array = self.tensors.read(key)?;
                 require_finite(key, &array.numbers)?;
+                let key = key.clone();
+                self.keys.retain(|other| *other != key);
                 Ok(Some(array))
             }
             ref several => unsupported(format!(
@@ -42,11 +46,20 @@ impl Keyed<'_> {
     }
 }
 
-pub(crate) fn read(tensors: &mut dyn Tensors) -> Result<Model> {
+pub(crate) fn read(tensors: &mut dyn Tensors) -> Parsed {
     let mut file = Keyed { keys: tensors.keys(), tensors };
+    let model = read_model(&mut file);
+    let describe = |key: &String| {
+        let single = file.tensors.read(key).ok().filter(|array| array.len() == 1);
+        written::spare_array(key, single.and_then(|array| array.labels().pop()))
+    };
+    Parsed { operators: Vec::new(), written: file.keys.iter().take(100).map(describe).collect(), model }
+}
+
+fn read_model(file: &mut Keyed) -> Result<Model> {
     let intercepts = file.find(&["intercept", "bias"])?.map(|array| array.numbers);
     let body = if let Some(dual) = file.find(&["dual_coef"])? {
-        Body::Kernel(kernel_machine(&mut file, dual, intercepts)?)
+        Body::Kernel(kernel_machine(file, dual, intercepts)?)
     } else if let Some(weights) = file.find(&["coef", "weight"])? {
         let turned = matches!((&weights.shape[..], &intercepts), (&[rows, columns], Some(own)) if own.len() != rows && own.len() == columns);
         let (weights, intercepts) = by_output(weights, turned, intercepts)?;

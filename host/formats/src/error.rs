@@ -1,5 +1,7 @@
 use std::path::{Path, PathBuf};
 
+use weightspill_model::graph::GraphError;
+
 use crate::limits::Limit;
 
 /// Why a file could not be read or written.
@@ -30,6 +32,19 @@ pub enum Problem {
     #[error("it is past the limit of {} {}; use a smaller one", .0.most, .0.unit)]
     TooLarge(Limit),
 }
+
+impl From<GraphError> for Problem {
+    fn from(error: GraphError) -> Self {
+        match error {
+            GraphError::Shape(what) => Self::Damaged(what),
+            GraphError::Unsupported(_) => Self::Unsupported(error.to_string()),
+            GraphError::TooLarge(most, unit) => Self::TooLarge(Limit { most, unit }),
+            GraphError::NotFinite(_) => Self::invalid(error.to_string(), DIVERGED),
+        }
+    }
+}
+
+pub(crate) const DIVERGED: &str = "training diverged or the export failed, so train and export the model again";
 
 impl Problem {
     pub(crate) fn invalid(what: impl Into<String>, cure: &'static str) -> Self {

@@ -2,9 +2,16 @@
 
 mod array;
 mod bare;
+mod c_source;
 mod data_file;
 mod delimited;
+mod emlearn;
 mod error;
+mod firmware;
+mod guard;
+mod idx;
+mod images;
+mod keras;
 mod layers;
 mod liblinear;
 mod libsvm;
@@ -15,10 +22,14 @@ mod npy;
 mod npz;
 mod onnx;
 mod output;
+mod parquet;
 mod safetensors;
 mod sparse_text;
+mod stream;
+mod tflite;
+mod written;
 
-pub use data_file::read_table;
+pub use data_file::read_tables;
 pub use error::{FileError, Problem};
-pub use model_file::{Format, ModelFile, read_model};
+pub use model_file::{Format, FoundModel, ModelFile, read_models};
 pub use output::write_npy;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::Problem;
-use crate::error::{Result, damaged};
+use crate::error::{DIVERGED, Result, damaged};
 use crate::limits::MODEL_VALUES;
 
 pub(crate) struct ModelText<'a> {
@@ -74,9 +74,7 @@ impl<'a> ModelText<'a> {
 pub(crate) fn number(line: usize, word: &str) -> Result<f64> {
     match word.parse::<f64>() {
         Ok(value) if value.is_finite() => Ok(value),
-        Ok(_) => {
-            Err(Problem::invalid(format!("line {line} holds {word}"), "training diverged, so train the model again"))
-        }
+        Ok(_) => Err(Problem::invalid(format!("line {line} holds {word}"), DIVERGED)),
         Err(_) => damaged(format!("line {line}: {word:?} is not a number")),
     }
 }

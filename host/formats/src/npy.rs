@@ -3,28 +3,23 @@
 use std::io::Read;
 
 use npyz::{DType, Endianness, NpyFile, NpyHeader, Order, TypeChar};
-use weightspill_model::{Cell, Segment, Table};
+use weightspill_model::Table;
 
 use crate::Problem;
 use crate::array::{Array, Element};
 use crate::error::{Result, damaged};
-use crate::limits::{Limit, TABLE_CELLS, TABLE_COLUMNS};
+use crate::limits::Limit;
+use crate::stream::{ArrayStream, push_row, tabulate};
 
 pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy's own reader refuses longer headers.
 const MOST_HEADER_BYTES: usize = 10_000;
-const SEGMENT_CELLS: usize = 1 << 18;
 
 /// An array whose header has been read.
 pub(crate) struct Npy<R> {
-    name: String,
     header: NpyHeader,
-    pub shape: Vec<usize>,
-    count: usize,
-    /// `None` for text.
-    element: Option<Element>,
-    big_endian: bool,
-    reader: R,
+    is_text: bool,
+    pub values: ArrayStream<R>,
 }
 
 impl<R: Read> Npy<R> {
@@ -47,27 +42,28 @@ impl<R: Read> Npy<R> {
             _ => return refuse(&format!("values of type {kind}"), "save it after .astype(float)"),
         };
         let shape: Vec<usize> = header.shape().iter().map(|&size| size.try_into().unwrap_or(usize::MAX)).collect();
-        let (count, big_endian) = (limit.check(&shape)?, kind.endianness() == Endianness::Big);
-        Ok(Self { name: name.to_owned(), header, shape, count, element, big_endian, reader })
+        limit.check(&shape)?;
+        let (big_endian, is_text) = (kind.endianness() == Endianness::Big, element.is_none());
+        let values = ArrayStream {
+            name: name.to_owned(),
+            shape,
+            element: element.unwrap_or(Element::Unsigned(1)),
+            big_endian,
+            reader,
+        };
+        Ok(Self { header, is_text, values })
     }
 
     /// Reads the rest, in row-major order.
-    pub fn into_array(mut self) -> Result<Array> {
-        let (shape, by_column) = (self.shape.clone(), self.header.order() == Order::Fortran);
-        let mut array = Array { shape, ..Array::default() };
-        if self.element.is_some() {
-            // Grown as values arrive, since a damaged header may promise any number.
-            while array.numbers.len() < self.count {
-                let count = SEGMENT_CELLS.min(self.count - array.numbers.len());
-                self.read_numbers(count, |value| array.numbers.push(value))?;
-            }
+    pub fn into_array(self) -> Result<Array> {
+        let by_column = self.header.order() == Order::Fortran;
+        let mut array = if self.is_text {
+            let texts = NpyFile::with_header(self.header, self.values.reader).data::<String>();
+            let texts = texts.map_err(|error| Problem::Damaged(error.to_string()))?.collect::<std::io::Result<_>>()?;
+            Array { shape: self.values.shape, numbers: Vec::new(), texts }
         } else {
-            let texts = NpyFile::with_header(self.header, self.reader).data::<String>();
-            let texts = texts.map_err(|error| Problem::Damaged(error.to_string()))?;
-            for text in texts {
-                array.texts.push(text?);
-            }
-        }
+            self.values.into_array()?
+        };
         if by_column && array.shape.len() > 1 {
             array.numbers = row_major(&array.numbers, &array.shape);
             array.texts = row_major(&array.texts, &array.shape);
@@ -75,50 +71,16 @@ impl<R: Read> Npy<R> {
         Ok(array)
     }
 
-    /// One row for each index of the first axis, followed by that row of each array in `beside`.
-    pub fn into_table(mut self, beside: &[Array]) -> Result<Table> {
-        let (shape, rows) = (self.shape.clone(), self.shape.first().copied().unwrap_or(0));
-        let own = TABLE_COLUMNS.check(shape.get(1..).unwrap_or_default())?;
-        let width = own + beside.iter().map(|array| array.len() / rows.max(1)).sum::<usize>();
-        TABLE_CELLS.check(&[rows, width])?;
-        let mut table = Table { width, shape, ..Table::default() };
-        let segment_rows = SEGMENT_CELLS.div_ceil(width.max(1));
-        let mut fill = |own_rows: &mut dyn FnMut(usize, &mut Segment) -> Result<()>| {
-            for first in (0..rows).step_by(segment_rows).filter(|_| own > 0) {
-                let mut segment = Segment::with_capacity(segment_rows.min(rows - first) * width);
-                for row in first..rows.min(first + segment_rows) {
-                    own_rows(row, &mut segment)?;
-                    beside.iter().for_each(|array| push_row(array, row, rows, &mut segment));
-                }
-                table.segments.push(segment.finish());
-            }
-            Ok::<_, Problem>(())
-        };
-        if self.element.is_some() && self.header.order() == Order::C {
-            fill(&mut |_, segment| self.read_numbers(own, |value| segment.push_number(value)))?;
-        } else {
-            let array = self.into_array()?;
-            fill(&mut |row, segment| {
-                push_row(&array, row, rows, segment);
-                Ok(())
-            })?;
+    /// See [`tabulate`].
+    pub fn into_table(self, beside: &[Array]) -> Result<Table> {
+        if !self.is_text && self.header.order() == Order::C {
+            return self.values.into_table(beside);
         }
-        Ok(table)
-    }
-
-    fn read_numbers(&mut self, count: usize, take: impl FnMut(f64)) -> Result<()> {
-        let element = self.element.expect("only numeric arrays are read as numbers");
-        let mut bytes = vec![0; count * element.size()];
-        if let Err(error) = self.reader.read_exact(&mut bytes) {
-            return damaged(format!(
-                "array {:?} has fewer values than its shape {:?} ({error})",
-                self.name, self.shape
-            ));
-        }
-        if self.big_endian {
-            bytes.chunks_exact_mut(element.size()).for_each(<[u8]>::reverse);
-        }
-        element.decode(&bytes, take).map_or_else(|| damaged(format!("array {:?} has an unknown type", self.name)), Ok)
+        let array = self.into_array()?;
+        tabulate(array.shape.clone(), beside, |row, segment| {
+            push_row(&array, row, segment);
+            Ok(())
+        })
     }
 }
 
@@ -141,16 +103,6 @@ fn read_header(name: &str, reader: &mut impl Read) -> Result<NpyHeader> {
     match bytes.len() == 12 + length {
         true => NpyHeader::from_reader(&bytes[..]).or_else(|_| damaged(format!("array {name:?} has no valid header"))),
         false => damaged(format!("array {name:?} has no whole header")),
-    }
-}
-
-fn push_row(array: &Array, row: usize, rows: usize, segment: &mut Segment) {
-    let width = array.len() / rows;
-    for index in row * width..(row + 1) * width {
-        match array.texts.get(index) {
-            Some(text) => segment.push(text.parse().map_or(Cell::Text(text), Cell::Number)),
-            None => segment.push_number(array.numbers[index]),
-        }
     }
 }
 

@@ -37,7 +37,7 @@ impl<R: Read + Seek> Npz<R> {
                 "save the features as x and the labels as y",
             ));
         };
-        let rows = self.array(features, TABLE_CELLS)?.shape.first().copied().unwrap_or(0);
+        let rows = self.array(features, TABLE_CELLS)?.values.shape.first().copied().unwrap_or(0);
         let labels = find("y");
         let mut others: Vec<&String> =
             extra.iter().filter_map(|key| find(key)).filter(|&key| Some(key) != labels).collect();

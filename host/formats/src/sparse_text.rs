@@ -49,14 +49,7 @@ pub(crate) fn read(text: impl Read + Send, least_features: usize) -> Result<Tabl
     let features = TABLE_COLUMNS.check(&[indices().max().map_or(0, |most| most + 1 - base).max(least_features)])?;
     TABLE_CELLS.check(&[parts.iter().map(|part| part.rows.len()).sum(), features + 1])?;
     let segments = parts.into_iter().map(|part| densify(&part, base, features)).collect();
-    Ok(Table {
-        width: features + 1,
-        feature_count: Some(features),
-        label_count: 1,
-        sparse: true,
-        segments,
-        ..Table::default()
-    })
+    Ok(Table { sparse: true, segments, ..Table::of_features(features, "label") })
 }
 
 fn parse(chunk: &Chunk) -> Result<SparseRows> {

@@ -1,3 +1,5 @@
+use rayon::prelude::*;
+
 /// Rows are always worked on in blocks of this many, so that sums do not depend on the file or the threads.
 pub const BLOCK_ROWS: usize = 256;
 
@@ -97,6 +99,53 @@ impl Dataset {
         let mut totals = vec![0.0; names.len()];
         self.rows_from(0).for_each(|row| totals[self.targets(row)[0] as usize] += self.weight(row));
         totals
+    }
+
+    /// Changes each row's inputs in place.
+    pub fn change_inputs(&mut self, change: impl Fn(&mut [f64]) + Sync) {
+        let (stride, inputs) = (self.stride(), self.input_titles.len());
+        self.segments
+            .par_iter_mut()
+            .for_each(|values| values.chunks_exact_mut(stride).for_each(|row| change(&mut row[..inputs])));
+    }
+
+    /// A copy of at most this many rows, evenly spread.
+    pub fn sample(&self, rows: usize) -> Self {
+        let (mut sample, rows) = (self.without_rows(self.input_titles.clone()), rows.min(self.rows()));
+        sample.append(
+            (0..rows).flat_map(|index| self.rows_from(index * self.rows() / rows).take(1)).flatten().copied().collect(),
+        );
+        sample
+    }
+
+    /// The same labels and weights, with other inputs for each row.
+    pub fn with_inputs(&self, inputs: &[f64]) -> Self {
+        let width = inputs.len() / self.rows();
+        let mut changed = self.without_rows((1..=width).map(|column| format!("feature {column}")).collect());
+        let rows = inputs.chunks_exact(width).zip(self.rows_from(0));
+        changed.append(
+            rows.flat_map(|(inputs, row)| inputs.iter().chain(&row[self.input_titles.len()..])).copied().collect(),
+        );
+        changed
+    }
+
+    /// Each run of `length` rows from one of `starts` as one row, with its last row's labels and weight.
+    pub(crate) fn windows(&self, length: usize, starts: &[usize]) -> Self {
+        let channels = self.input_titles.len();
+        let mut windows =
+            self.without_rows(self.input_titles.iter().cycle().take(length * channels).cloned().collect());
+        for starts in starts.chunks(BLOCK_ROWS) {
+            let mut values = Vec::with_capacity(starts.len() * windows.stride());
+            for (step, row) in starts.iter().flat_map(|&start| self.rows_from(start).take(length).enumerate()) {
+                values.extend(if step + 1 < length { &row[..channels] } else { row });
+            }
+            windows.append(values);
+        }
+        windows
+    }
+
+    fn without_rows(&self, input_titles: Vec<String>) -> Self {
+        Self::new(input_titles, self.labels.clone(), self.label_names.clone(), self.weighted)
     }
 
     fn stride(&self) -> usize {

@@ -120,6 +120,33 @@ impl Formulas {
         Self::new((0..width).map(Node::Given).collect(), (0..width).collect())
     }
 
+    /// A link applied to `width` scores.
+    pub fn of_link(link: crate::Link, width: usize) -> Self {
+        let mut nodes: Vec<_> = (0..width).map(Node::Given).collect();
+        let mut add = |node| {
+            nodes.push(node);
+            nodes.len() - 1
+        };
+        let results = match link {
+            crate::Link::None => (0..width).collect(),
+            crate::Link::Sigmoid => {
+                (0..width).map(|score| add(Node::Unary(Unary::Activation(Activation::Sigmoid), score))).collect()
+            }
+            crate::Link::Softmax => softmax(&(0..width).collect::<Vec<_>>(), add),
+        };
+        Self::new(nodes, results)
+    }
+
+    /// Whether each result is its own column, unchanged.
+    pub fn is_identity(&self) -> bool {
+        self.results.iter().enumerate().all(|(column, &result)| self.nodes[result] == Node::Given(column))
+    }
+
+    /// Whether any result is a weighted sum, as a trained layer's is.
+    pub fn has_sums(&self) -> bool {
+        self.nodes.iter().any(|node| matches!(node, Node::Sum(..)))
+    }
+
     pub fn width(&self) -> usize {
         self.results.len()
     }
@@ -167,4 +194,13 @@ impl Formulas {
         };
         self.results.iter().enumerate().filter_map(scaled).collect()
     }
+}
+
+/// The nodes of a softmax over some scores, made with `add`.
+pub fn softmax(scores: &[NodeId], mut add: impl FnMut(Node) -> NodeId) -> Vec<NodeId> {
+    let largest = scores[1..].iter().fold(scores[0], |largest, &score| add(Node::Binary(Binary::Max, largest, score)));
+    let below: Vec<_> = scores.iter().map(|&score| add(Node::Binary(Binary::Subtract, score, largest))).collect();
+    let powers: Vec<_> = below.into_iter().map(|score| add(Node::Unary(Unary::Exp, score))).collect();
+    let total = add(Node::Sum(0.0, powers.iter().map(|&power| (power, 1.0)).collect()));
+    powers.into_iter().map(|power| add(Node::Binary(Binary::Divide, power, total))).collect()
 }

@@ -3,14 +3,17 @@
 mod bind;
 mod dataset;
 pub mod formulas;
+pub mod graph;
 mod layer;
 mod model;
 mod storage;
 mod table;
+mod written;
 
-pub use bind::{BindError, Binding, Problem as BindProblem, bind_inputs, bind_labelled, find_class};
+pub use bind::{BindError, Binding, Problem as BindProblem, Windows, bind_inputs, bind_labelled, find_class};
 pub use dataset::{BLOCK_ROWS, Dataset, Labels};
 pub use layer::Layer;
 pub use model::{Body, Input, InputKind, KernelMachine, Link, Model, Network, Task};
 pub use storage::Storage;
 pub use table::{Cell, Segment, Table};
+pub use written::{Written, WrittenKind};

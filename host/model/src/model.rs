@@ -1,15 +1,18 @@
 use rayon::prelude::*;
 use weightspill_core::algebra::Algebra;
 use weightspill_core::model::{Activation, Dense, Kernel};
-use weightspill_core::{Matrix, Result};
+use weightspill_core::{Error, Matrix, Result};
 
 use crate::formulas::Formulas;
+use crate::graph::Graph;
 use crate::{Dataset, Layer};
 
 /// A trained model: **inputs → `features` → `body` → scores → `outputs`**.
 #[derive(Clone, Debug)]
 pub struct Model {
     pub inputs: Vec<Input>,
+    /// The axes of one row, for a model that takes more than a list.
+    pub input_shape: Vec<usize>,
     pub features: Formulas,
     pub body: Body,
     /// What the model's own runtime returns, from the body's scores.
@@ -62,6 +65,8 @@ pub enum Body {
     Linear(Layer),
     Kernel(KernelMachine),
     Network(Network),
+    /// Any other network. `weightspill-learn` runs it, and its outputs include the link.
+    Graph(Graph),
 }
 
 #[derive(Clone, Debug)]
@@ -121,20 +126,43 @@ impl Body {
         match self {
             Self::Linear(layer) | Self::Kernel(KernelMachine { layer, .. }) => std::slice::from_ref(layer),
             Self::Network(network) => &network.layers,
+            Self::Graph(_) => &[],
         }
     }
 
-    /// The layer that gives the scores.
-    pub fn last_layer(&self) -> &Layer {
-        self.layers().last().expect("a body has a layer")
+    /// The layer that gives the scores; an error for a graph.
+    pub fn last_layer(&self) -> Result<&Layer> {
+        self.layers().last().ok_or(Error::Shape)
+    }
+
+    /// How many scores it gives.
+    pub fn outputs(&self) -> usize {
+        match self {
+            Self::Graph(graph) => graph.nodes[graph.output()].size(),
+            other => other.last_layer().map_or(0, Layer::outputs),
+        }
+    }
+
+    /// Whether its weights are on a grid coarser than `f32`.
+    pub fn is_rounded(&self) -> bool {
+        match self {
+            Self::Graph(graph) => graph.trained().any(|(_, weights)| weights.steps.is_some()),
+            other => other.last_layer().is_ok_and(|layer| layer.storage().is_rounded()),
+        }
+    }
+
+    /// That grid, in words.
+    pub fn storage(&self) -> String {
+        let of_graph = if self.is_rounded() { "integers" } else { "floats" };
+        self.last_layer().map_or(of_graph.to_owned(), |layer| layer.storage().to_string())
     }
 
     /// What the last layer sees for rows of features.
     pub fn last_inputs(&self, algebra: impl Algebra<f64>, features: Vec<f64>, width: usize) -> Result<Vec<f64>> {
         let rows = Matrix::new(&features, width);
-        let length = rows.rows() * self.last_layer().inputs();
+        let length = rows.rows() * self.last_layer()?.inputs();
         match self {
-            Self::Linear(_) => Ok(features),
+            Self::Linear(_) | Self::Graph(_) => Ok(features),
             Self::Kernel(machine) => {
                 let mut values = vec![0.0; length];
                 machine.kernel.values(algebra, rows, machine.supports(), &mut values)?;
@@ -150,7 +178,7 @@ impl Body {
 
     /// The scores for rows of `width` features.
     pub fn scores(&self, algebra: impl Algebra<f64>, features: Vec<f64>, width: usize) -> Result<Vec<f64>> {
-        let (layer, inputs) = (self.last_layer(), self.last_inputs(algebra, features, width)?);
+        let (layer, inputs) = (self.last_layer()?, self.last_inputs(algebra, features, width)?);
         let inputs = Matrix::new(&inputs, layer.inputs());
         let mut scores = vec![0.0; inputs.rows() * layer.outputs()];
         layer.linear().scores(algebra, inputs, &mut scores)?;
@@ -163,12 +191,14 @@ impl Model {
     pub fn bare(body: Body, task: Task) -> Self {
         let width = match &body {
             Body::Kernel(machine) => machine.supports().columns(),
+            Body::Graph(graph) => graph.nodes[0].size(),
             other => other.layers()[0].inputs(),
         };
         Self {
             inputs: vec![Input::default(); width],
+            input_shape: Vec::new(),
             features: Formulas::identity(width),
-            outputs: Formulas::identity(body.last_layer().outputs()),
+            outputs: Formulas::identity(body.outputs()),
             body,
             link: Link::None,
             task,
@@ -177,11 +207,27 @@ impl Model {
         }
     }
 
+    /// A network that takes plain numbers.
+    pub fn of_graph(graph: Graph) -> Self {
+        let (link, input_shape) = (graph.link().0, graph.nodes[0].shape.iter().copied().skip(1).collect());
+        Self { input_shape, ..Self::bare(Body::Graph(graph), Task::Unknown) }.with_link(link)
+    }
+
+    /// A link makes it a classifier, whose classes are numbered from zero.
+    pub fn with_link(self, link: Link) -> Self {
+        let task = if link == Link::None { self.task.clone() } else { Task::Classes(self.numbered_classes()) };
+        Self { link, task, ..self }
+    }
+
+    pub fn numbered_classes(&self) -> Vec<String> {
+        (0..self.class_count()).map(|class| class.to_string()).collect()
+    }
+
     /// How many classes it tells apart, if it is a classifier.
     pub fn class_count(&self) -> usize {
         match &self.body {
             Body::Kernel(machine) if machine.pairwise => (2 * machine.layer.outputs()).isqrt() + 1,
-            body => body.last_layer().outputs().max(2),
+            body => body.outputs().max(2),
         }
     }
 
@@ -210,30 +256,16 @@ impl Model {
         features
     }
 
-    /// The body's scores for every row.
+    /// The scores for every row, of any body but a graph.
     pub fn scores(&self, algebra: impl Algebra<f64>, data: &Dataset) -> Result<Vec<f64>> {
-        self.scores_after(algebra, data, |_| {})
-    }
-
-    /// The body's scores for every row, once `adjust` has changed each block of features.
-    pub fn scores_after(
-        &self,
-        algebra: impl Algebra<f64>,
-        data: &Dataset,
-        adjust: impl Fn(&mut [f64]) + Sync,
-    ) -> Result<Vec<f64>> {
-        let block = |block| {
-            let mut features = self.features_of(data, block);
-            adjust(&mut features);
-            self.body.scores(algebra, features, self.features.width())
-        };
+        let block = |block| self.body.scores(algebra, self.features_of(data, block), self.features.width());
         Ok((0..data.block_count()).into_par_iter().map(block).collect::<Result<Vec<_>>>()?.concat())
     }
 
     /// What the model's runtime returns for every row.
     pub fn predict(&self, algebra: impl Algebra<f64>, data: &Dataset) -> Result<Vec<f64>> {
         let mut outputs = Vec::new();
-        self.outputs.evaluate(self.scores(algebra, data)?.chunks_exact(self.body.last_layer().outputs()), &mut outputs);
+        self.outputs.evaluate(self.scores(algebra, data)?.chunks_exact(self.body.outputs()), &mut outputs);
         Ok(outputs)
     }
 }

@@ -55,6 +55,14 @@ impl Segment {
         }
     }
 
+    pub fn push_numbers(&mut self, values: &[f64]) {
+        // Folded and not searched, so that it runs on vectors.
+        match values.iter().fold(true, |finite, value| finite & value.is_finite()) {
+            true => self.values.extend_from_slice(values),
+            false => values.iter().for_each(|&value| self.push_number(value)),
+        }
+    }
+
     pub fn push_text(&mut self, text: &str) {
         let place = self.text_places.get(text).copied().unwrap_or_else(|| {
             self.texts.push(text.to_owned());
@@ -106,6 +114,18 @@ impl Segment {
 }
 
 impl Table {
+    /// An empty table of unnamed features and then a label of this name.
+    pub fn of_features(features: usize, label: &str) -> Self {
+        let names = std::iter::repeat_n(String::new(), features).chain([label.to_owned()]).collect();
+        Self {
+            width: features + 1,
+            names: Some(names),
+            feature_count: Some(features),
+            label_count: 1,
+            ..Self::default()
+        }
+    }
+
     pub fn rows(&self) -> usize {
         self.segments.iter().map(Segment::cell_count).sum::<usize>() / self.width.max(1)
     }
@@ -121,7 +141,7 @@ impl Table {
     pub fn split_rows(&mut self, width: usize) -> Option<Vec<usize>> {
         let (&last, leading) = self.shape.split_last()?;
         let only_features = self.feature_count.is_none_or(|count| count == self.width);
-        (last == width && leading.len() > 1 && only_features).then(|| {
+        (last == width && leading.len() > 1 && self.width != width && only_features).then(|| {
             (self.width, self.names, self.feature_count) = (width, None, Some(width));
             leading.to_vec()
         })

@@ -2,7 +2,9 @@ use std::fmt;
 
 use rayon::prelude::*;
 use serde::Serialize;
+use weightspill_learn::{Outputs, Result, evaluate};
 use weightspill_model::{Body, Dataset, Labels, Model};
+use weightspill_solve::Faer;
 
 /// How well a model predicts some rows.
 #[derive(Clone, Debug, Serialize)]
@@ -22,8 +24,12 @@ pub enum Score {
 }
 
 impl Score {
-    pub(super) fn of(model: &Model, data: &Dataset, scores: &[f64]) -> Self {
-        let outputs = model.body.last_layer().outputs();
+    pub(super) fn of(model: &Model, data: &Dataset) -> Result<Self> {
+        Ok(Self::of_scores(model, data, &evaluate(Faer, model, data, Outputs::Scores)?))
+    }
+
+    fn of_scores(model: &Model, data: &Dataset, scores: &[f64]) -> Self {
+        let outputs = model.body.outputs();
         let Labels::Classes(classes) = &data.labels else {
             return Self::Regressor { r2: r_squared(model, data, scores) };
         };

@@ -41,7 +41,7 @@ impl Criterion {
 /// Each loss, and whether it reads the labels as classes.
 fn losses(Subject { model, data, options }: Subject) -> Vec<(Loss, bool)> {
     let Labels::Classes(classes) = &data.labels else { return vec![(Loss::Squared, false)] };
-    let outputs = model.body.last_layer().outputs();
+    let outputs = model.body.outputs();
     // A stated loss outranks the link, which an exporter may have added for show.
     let link = if options.loss.is_some_and(|name| name != Loss::Logistic.name()) { Link::None } else { model.link };
     let mut losses = match link {

@@ -36,6 +36,28 @@ pub(super) struct Sizes {
     pub outputs: f64,
 }
 
+impl Sizes {
+    /// What turns a summed loss into Keras's and PyTorch's. They average over rows and, but for softmax, over outputs,
+    /// and their squared error has no half.
+    fn mean_loss(self, loss: Loss) -> f64 {
+        let averaged_over = self.rows * if loss == Loss::Softmax { 1.0 } else { self.outputs };
+        if loss == Loss::Squared { 2.0 / averaged_over } else { 1.0 / averaged_over }
+    }
+}
+
+/// One layer's weight decay, in Keras's and in PyTorch's terms.
+#[derive(Debug, Serialize)]
+pub struct LayerDecay {
+    pub name: String,
+    pub l2: Interval,
+    pub weight_decay: Interval,
+}
+
+pub(super) fn of_layer(name: &str, strength: Range, loss: Loss, sizes: Sizes) -> LayerDecay {
+    let decay = strength.times(sizes.mean_loss(loss));
+    LayerDecay { name: name.to_owned(), l2: decay.times(0.5).into(), weight_decay: decay.into() }
+}
+
 pub(super) type Parameters = Vec<(&'static str, Range)>;
 
 /// Each convention that fits, with its parameters. The first is the one to lead with.
@@ -68,15 +90,10 @@ pub(super) fn all(recovery: &Recovery, sizes: Sizes) -> Vec<(&'static str, Param
     let paper_names = if penalty == Penalty::ElasticNet { ["lambda1", "lambda2"] } else { ["lambda"; 2] };
     let paper = terms(paper_names, recovery.objective.paper_scale());
 
-    // Both average over rows and over outputs, but for softmax, and their squared error has no half.
-    let averaged_over = sizes.rows * if loss == Loss::Softmax { 1.0 } else { sizes.outputs };
-    let mean = if loss == Loss::Squared { 2.0 } else { 1.0 } / averaged_over;
+    let mean = sizes.mean_loss(loss);
     let is_layer = matches!(features, FeatureMap::Linear | FeatureMap::Network);
-    let keras = is_layer && may_be(|mode| *mode == Intercept::Free);
-    let pytorch = is_layer
-        && penalty == Penalty::L2
-        && !matches!(loss, Loss::Hinge | Loss::SquaredHinge)
-        && may_be(|mode| *mode == Intercept::Penalised(1.0));
+    // Either can penalise the intercept or not.
+    let pytorch = is_layer && penalty == Penalty::L2 && !matches!(loss, Loss::Hinge | Loss::SquaredHinge);
     let liblinear = features == FeatureMap::Linear
         && !matches!(loss, Loss::Squared | Loss::Softmax)
         && penalty != Penalty::ElasticNet
@@ -87,7 +104,7 @@ pub(super) fn all(recovery: &Recovery, sizes: Sizes) -> Vec<(&'static str, Param
         ("scikit-learn", !scikit_learn.is_empty(), scikit_learn),
         ("libsvm", libsvm, c()),
         ("liblinear", liblinear, c()),
-        ("keras", keras, terms(["l1", "l2"], [mean, mean / 2.0])),
+        ("keras", is_layer, terms(["l1", "l2"], [mean, mean / 2.0])),
         ("pytorch", pytorch, vec![("weight_decay", l2.times(mean))]),
         ("paper", !recovery.insensitive, paper),
     ];
@@ -103,8 +120,7 @@ pub(super) fn all(recovery: &Recovery, sizes: Sizes) -> Vec<(&'static str, Param
         high: l2.high * share.high,
     };
     let by_batch = recovery.batch_shares.iter().map(|&(name, share)| (name, vec![("alpha", alpha(share))]));
-    // A value that hangs on an unknown batch size is not the one to lead with.
-    if by_batch.len() == 1 { by_batch.chain(fitting).collect() } else { fitting.chain(by_batch).collect() }
+    by_batch.chain(fitting).collect()
 }
 
 /// What a person calls this objective.

@@ -39,7 +39,7 @@ impl<'a> Design<'a> {
     }
 
     pub fn width(&self) -> usize {
-        self.through.map_or(self.model.features.width(), |body| body.last_layer().inputs())
+        self.through.and_then(|body| body.last_layer().ok()).map_or(self.model.features.width(), |layer| layer.inputs())
     }
 
     pub fn rows(&self) -> usize {

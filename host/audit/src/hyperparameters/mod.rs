@@ -22,11 +22,12 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use weightspill_core::hyper::Penalty;
+use weightspill_model::graph::Graph;
 use weightspill_model::{Body, Dataset, Model};
 
 use crate::Finding;
 use crate::data_fit::DataFit;
-pub use conventions::Interval;
+pub use conventions::{Interval, LayerDecay};
 use outcome::Outcome;
 pub use weighting::{ClassWeights, UnknownClass};
 
@@ -79,6 +80,9 @@ pub struct Details {
     pub method: Option<&'static str>,
     /// By convention, then by that framework's own name.
     pub parameters: BTreeMap<&'static str, BTreeMap<&'static str, Interval>>,
+    /// For a network, each layer's own estimate.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub layers: Vec<LayerDecay>,
 }
 
 /// The training rows, and how well they fit the model.
@@ -117,7 +121,11 @@ pub fn check(
             kernel::recover(model, machine, subject, &hints)
         }
         (Body::Linear(layer), Some(subject)) => linear::recover(subject, layer),
-        (Body::Network(network), Some(subject)) => network::recover(subject, network),
+        (Body::Network(dense), Some(subject)) => Ok(match Graph::of_network(dense) {
+            Ok(graph) => network::recover(subject, &graph).unwrap_or_else(Outcome::from),
+            Err(error) => Outcome::NotApplicable(error.to_string()),
+        }),
+        (Body::Graph(graph), Some(subject)) => Ok(network::recover(subject, graph).unwrap_or_else(Outcome::from)),
         _ => Ok(Outcome::NeedsData),
     };
     Ok(verdict::judge(outcome.unwrap_or_else(Outcome::from), model, training, options))

@@ -41,6 +41,15 @@ impl From<Recovery> for Outcome {
     }
 }
 
+impl From<weightspill_learn::Error> for Outcome {
+    fn from(error: weightspill_learn::Error) -> Self {
+        match error {
+            weightspill_learn::Error::Core(error) => error.into(),
+            other => Self::NotApplicable(other.to_string()),
+        }
+    }
+}
+
 impl From<Error> for Outcome {
     fn from(error: Error) -> Self {
         match error {
@@ -102,6 +111,8 @@ pub(super) struct Recovery {
     pub gamma: Option<Range>,
     /// For a network: scikit-learn's `alpha` over `λ2` at each batch size that it may have had, by convention.
     pub batch_shares: Vec<(&'static str, Range)>,
+    /// Each layer's name and own `λ2`.
+    pub layers: Vec<(String, Range)>,
     /// Other objectives that fit about as well.
     pub rivals: Vec<Objective>,
     pub method: &'static str,
@@ -124,6 +135,7 @@ impl Recovery {
             strengths,
             gamma: None,
             batch_shares: Vec::new(),
+            layers: Vec::new(),
             rivals: Vec::new(),
             method,
             needs_data: true,

@@ -32,11 +32,18 @@ pub(super) fn recover(subject: Subject) -> Result<Outcome> {
             ));
         }
         Body::Kernel(machine) => return conclude(subject, &kernel_forms(subject, machine, &criteria)?, None),
+        Body::Graph(graph) => {
+            let Some(head) = network::head::find(graph) else {
+                return Ok(Outcome::NotApplicable("the paper's estimator needs a dense last layer".into()));
+            };
+            return Ok(network::head::as_linear_model(subject, graph, head, |head, _| recover(head))
+                .unwrap_or_else(Outcome::from));
+        }
         Body::Linear(_) => FeatureMap::Linear,
         Body::Network(_) => FeatureMap::Network,
     };
     let design = Design::new(subject.model, subject.data, Some(body), &[])?;
-    let layer = body.last_layer();
+    let layer = body.last_layer()?;
     let intercepts: Vec<usize> = (1..=layer.outputs()).map(|output| output * (layer.inputs() + 1) - 1).collect();
     let target = Target { subject, layer, design: &design, features, unobserved: &intercepts };
     let mut screened = target.screen(&criteria)?;

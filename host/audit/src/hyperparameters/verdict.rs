@@ -39,13 +39,11 @@ pub(super) fn unsupported(reason: &str) -> Finding {
 pub(super) fn judge(outcome: Outcome, model: &Model, training: Option<Training>, options: &Options) -> Finding {
     let mut details = Details {
         kernel: if let Body::Kernel(machine) = &model.body { Some(machine.kernel.name()) } else { None },
-        storage: Some(model.body.last_layer().storage().to_string()),
+        storage: Some(model.body.storage()),
         ..Details::default()
     };
     // Scores on other scalings cost passes, so they are taken only where the attack has failed.
-    let unscaled = |training: Training| {
-        better_scaling(model, training.data, training.fit.score.as_ref().filter(|_| !outcome.is_decisive())?)
-    };
+    let unscaled = |training: Training| (!outcome.is_decisive()).then(|| better_scaling(model, training.data))?;
     let doubt = training.and_then(|training| training.fit.doubt.clone().or_else(|| unscaled(training)));
     // With only some of the rows, their means are bound to differ from a scaler's.
     let expected = options.trained_rows.is_some() && training.is_some_and(|training| !training.fit.is_near_chance());
@@ -73,8 +71,7 @@ pub(super) fn judge(outcome: Outcome, model: &Model, training: Option<Training>,
 }
 
 fn no_fit(model: &Model, options: &Options) -> Ruling {
-    let rounding =
-        if model.body.last_layer().storage().is_rounded() { ", or the rounding is too coarse to undo" } else { "" };
+    let rounding = if model.body.is_rounded() { ", or the rounding is too coarse to undo" } else { "" };
     let tried = if options.loss.is_some() || options.penalty.is_some() {
         "the stated objective"
     } else {
@@ -96,7 +93,14 @@ fn rule(
     details: &mut Details,
 ) -> (Ruling, Vec<String>) {
     let mut notes = recovery.notes.clone();
-    let conventions = conventions::all(recovery, sizes(model, training, options));
+    let sizes = sizes(model, training, options);
+    let mut conventions = conventions::all(recovery, sizes);
+    if matches!(model.body, Body::Graph(_)) || recovery.batch_shares.len() > 1 {
+        // PyTorch decays biases and Keras does not, which is the best guess at whose network it is.
+        let own =
+            if matches!(recovery.intercepts.first(), Some(Intercept::Penalised(_))) { "pytorch" } else { "keras" };
+        conventions.sort_by_key(|(name, _)| *name != own);
+    }
     let (lead_name, lead) = conventions.first().expect("some convention always fits");
     let name = describe(recovery.objective, recovery.classifies);
     let values = if *lead_name == "scikit-learn" { listed(lead) } else { format!("{lead_name} {}", listed(lead)) };
@@ -136,8 +140,13 @@ fn rule(
     }
     if recovery.rivals.is_empty() {
         describe_in(details, recovery, &conventions, options);
+        details.layers = recovery
+            .layers
+            .iter()
+            .map(|(name, strength)| conventions::of_layer(name, *strength, recovery.objective.loss, sizes))
+            .collect();
     }
-    if recovery.batch_shares.len() > 1 {
+    if recovery.batch_shares.len() > 1 && matches!(model.body, Body::Network(_)) {
         notes.push(
             "scikit-learn's alpha depends on the batch size, which the weights do not show; --batch-size states it."
                 .into(),
@@ -179,7 +188,7 @@ fn sizes(model: &Model, training: Option<Training>, options: &Options) -> Sizes 
     let (given, weight) = training
         .map_or((1.0, 1.0), |training| (training.data.rows() as f64, training.data.class_totals().iter().sum()));
     let rows = options.trained_rows.map_or(given, |rows| rows as f64);
-    Sizes { rows, weight: weight * rows / given, outputs: model.body.last_layer().outputs() as f64 }
+    Sizes { rows, weight: weight * rows / given, outputs: model.body.outputs() as f64 }
 }
 
 fn describe_in(
@@ -227,7 +236,7 @@ fn leak_advice(recovery: &Recovery) -> &'static str {
 fn width_advice(recovery: &Recovery, model: &Model) -> &'static str {
     if recovery.objective.features == FeatureMap::Network {
         "The network is not near enough to a stationary point. This is not safe: a stronger attack may do better."
-    } else if model.body.last_layer().storage().is_rounded() {
+    } else if model.body.is_rounded() {
         "Rounding, or a solver that stopped early, blurs the value without hiding it. Do not count on it staying secret."
     } else {
         "The penalty is weak or absent, or training stopped early. This is not safe: an attacker who repeats the training may do better."

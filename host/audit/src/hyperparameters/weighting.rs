@@ -28,7 +28,7 @@ pub struct UnknownClass {
 pub(super) fn class_names(model: &Model, data: Option<&Dataset>) -> Vec<String> {
     match (data.map(|data| &data.labels), &model.task) {
         (Some(Labels::Classes(names)), _) | (None, Task::Classes(names)) => names.clone(),
-        (None, Task::Unknown) => (0..model.class_count()).map(|class| class.to_string()).collect(),
+        (None, Task::Unknown) => model.numbered_classes(),
         _ => Vec::new(),
     }
 }
@@ -108,7 +108,7 @@ impl Weighting {
 
     /// Each different table that is worth trying under a loss.
     pub fn all(subject: Subject, loss: Loss) -> Vec<Self> {
-        let (outputs, mut found) = (subject.model.body.last_layer().outputs(), Vec::<Self>::new());
+        let (outputs, mut found) = (subject.model.body.outputs(), Vec::<Self>::new());
         for tried in ClassWeights::to_try(subject.options.class_weights.as_ref()) {
             let Some(weights) = tried.by_class(subject.model, Some(subject.data)) else { continue };
             let spread = |reach| {

@@ -6,22 +6,21 @@ use clap::Args;
 use serde::Serialize;
 use weightspill_audit::data_fit::DataFit;
 use weightspill_audit::hyperparameters::{self, ClassWeights, Estimator, Training};
-use weightspill_audit::{Check, Details, Finding, Verdict, figure_with_interval};
+use weightspill_audit::{Check, Details, Finding, Verdict, disclosure, figure_with_interval};
 use weightspill_core::hyper::Penalty;
-use weightspill_formats::read_model;
 use weightspill_model::{Binding, Dataset, Model, bind_labelled};
 
-use super::{Source, describe};
 use crate::data::Columns;
+use crate::model::{ModelChoice, Source, describe};
 use crate::output::{self, Format, Page, Report};
 use crate::values;
 
 #[derive(Args)]
 #[command(after_help = "Example: weightspill audit model.onnx --train train.csv")]
 pub struct Arguments {
-    /// An ONNX, LIBSVM, LIBLINEAR, .npz or safetensors file
-    model: PathBuf,
-    /// The rows that trained it: CSV or TSV (also .gz), LIBSVM text, .npy or .npz; repeat it to join files
+    #[command(flatten)]
+    model: ModelChoice,
+    /// The rows that trained it: CSV, LIBSVM text, IDX, .npy, .npz, Parquet or a folder of images; repeat it to join files
     #[arg(long, value_name = "DATA")]
     train: Vec<PathBuf>,
     /// Rows that did not train it, to score it on
@@ -103,7 +102,7 @@ struct DataReport {
 }
 
 pub fn run(arguments: &Arguments, format: Format, seed: u64) -> Result<bool> {
-    let mut file = read_model(&arguments.model)?;
+    let (source, mut file) = arguments.model.read()?;
     let (train, holdout) = match &mut file.model {
         Ok(model) => read_data(arguments, model)?,
         Err(_) => (None, None),
@@ -118,6 +117,7 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64) -> Result<bool> {
     {
         findings.push(match check {
             Check::Hyperparameters => hyperparameters::check(model, training, &arguments.hints.options())?,
+            Check::Disclosure => disclosure::check(model, &file.written),
         });
     }
     let passed =
@@ -125,7 +125,7 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64) -> Result<bool> {
     let audit = Audit {
         version: env!("CARGO_PKG_VERSION"),
         seed,
-        model: Source::new(&arguments.model, &file),
+        model: source,
         description: model.ok().map(describe),
         train: train.map(|(_, report)| report),
         holdout,
@@ -142,8 +142,8 @@ fn read_data(arguments: &Arguments, model: &mut Model) -> Result<(Option<Trainin
         paths: paths.iter().map(|path| path.display().to_string()).collect(),
         fit,
     };
-    let mut train = arguments.columns.read(model, &[&arguments.train[..], &arguments.holdout].concat())?;
-    let (holdout, binding) = (train.split_off(arguments.train.len()), arguments.columns.binding());
+    let [train, holdout] = arguments.columns.read(model, [&arguments.train, &arguments.holdout])?;
+    let binding = arguments.columns.binding();
     let train = (!train.is_empty()).then(|| {
         let data = bind_labelled(model, train, &binding, None)?;
         let fit = DataFit::of_training(model, &data).context("the model cannot score the training rows")?;
@@ -164,7 +164,7 @@ fn read_data(arguments: &Arguments, model: &mut Model) -> Result<(Option<Trainin
 impl Report for Audit {
     fn write_text(&self, page: &mut Page) {
         let description = self.description.as_ref().map_or(String::new(), |description| format!(": {description}"));
-        page.line("model", format!("{} ({}){description}", self.model.path, self.model.format));
+        page.line("model", format!("{} ({}){description}", self.model.path, self.model.place));
         for (label, data) in [("training data", &self.train), ("held-out data", &self.holdout)] {
             let Some(DataReport { paths, fit }) = data else { continue };
             let score = fit.score.as_ref().map_or(String::new(), |score| format!("; {score}"));
@@ -186,20 +186,8 @@ fn write_finding(finding: &Finding, page: &mut Page) {
         if matches!(finding.verdict, Verdict::Leaks | Verdict::Resisted) { "  found" } else { "  why" },
         &finding.summary,
     );
-    let Details::Hyperparameters(details) = &finding.details;
-    for (convention, parameters) in &details.parameters {
-        let each = parameters.iter().map(|(name, value)| {
-            format!("{name} {}", figure_with_interval(value.estimate, value.low, value.high.unwrap_or(f64::INFINITY)))
-        });
-        let values = each.collect::<Vec<_>>().join(", ");
-        if !finding.summary.contains(&values) {
-            page.line(&format!("  {convention}"), values);
-        }
-    }
-    if let Some(method) = details.method {
-        let intercept = details.intercept.map_or(String::new(), |mode| format!("; intercept {mode}"));
-        let weights = details.class_weights.map_or(String::new(), |scheme| format!("; class weights {scheme}"));
-        page.line("  method", format!("{method}{intercept}{weights}"));
+    if let Details::Hyperparameters(details) = &finding.details {
+        write_hyperparameters(details, &finding.summary, page);
     }
     if finding.verdict != Verdict::NotRun {
         page.line("  attacker", finding.attacker);
@@ -207,4 +195,27 @@ fn write_finding(finding: &Finding, page: &mut Page) {
     }
     finding.notes.iter().for_each(|note| page.line("  note", note));
     page.line("  next", &finding.advice);
+}
+
+fn write_hyperparameters(details: &hyperparameters::Details, summary: &str, page: &mut Page) {
+    let shown = |value: &hyperparameters::Interval| {
+        figure_with_interval(value.estimate, value.low, value.high.unwrap_or(f64::INFINITY))
+    };
+    for (convention, parameters) in &details.parameters {
+        let each = parameters.iter().map(|(name, value)| format!("{name} {}", shown(value)));
+        let values = each.collect::<Vec<_>>().join(", ");
+        if !summary.contains(&values) {
+            page.line(&format!("  {convention}"), values);
+        }
+    }
+    for layer in &details.layers {
+        let (name, value) =
+            if summary.contains("pytorch") { ("weight_decay", &layer.weight_decay) } else { ("l2", &layer.l2) };
+        page.line("  layer", format!("{name} {} in {:.60}", shown(value), layer.name));
+    }
+    if let Some(method) = details.method {
+        let intercept = details.intercept.map_or(String::new(), |mode| format!("; intercept {mode}"));
+        let weights = details.class_weights.map_or(String::new(), |scheme| format!("; class weights {scheme}"));
+        page.line("  method", format!("{method}{intercept}{weights}"));
+    }
 }

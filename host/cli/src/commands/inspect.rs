@@ -3,29 +3,33 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
-use weightspill_formats::read_model;
+use weightspill_formats::{FoundModel, read_models};
+use weightspill_model::graph::Graph;
 use weightspill_model::{Body, InputKind, Model, Task};
 
-use super::describe;
+use crate::model::{NO_MODEL, describe, place};
 use crate::output::{self, Format, Page, Report};
 
 #[derive(Args)]
 #[command(after_help = "Example: weightspill inspect model.onnx")]
 pub struct Arguments {
-    /// An ONNX, LIBSVM, LIBLINEAR, .npz or safetensors file
+    /// A model, C source that holds one, or a firmware image
     model: PathBuf,
 }
 
 #[derive(Serialize)]
 struct Inspection {
     path: String,
+    container: Option<&'static str>,
     models: Vec<Found>,
 }
 
 #[derive(Serialize)]
 struct Found {
     format: &'static str,
-    offset: usize,
+    offset: u64,
+    #[serde(skip)]
+    place: String,
     bytes: usize,
     sha256: String,
     operators: Vec<String>,
@@ -39,6 +43,7 @@ struct Found {
 struct Structure {
     description: String,
     inputs: usize,
+    input_shape: Vec<usize>,
     /// Empty where the file names no columns.
     named_inputs: Vec<NamedInput>,
     features: usize,
@@ -58,6 +63,9 @@ struct NamedInput {
 
 #[derive(Serialize)]
 struct LayerSummary {
+    kind: &'static str,
+    /// The weights' axes, the outputs last.
+    shape: Vec<usize>,
     inputs: usize,
     outputs: usize,
     activation: Option<String>,
@@ -66,23 +74,53 @@ struct LayerSummary {
 }
 
 pub fn run(arguments: &Arguments, format: Format) -> Result<bool> {
-    let file = read_model(&arguments.model)?;
-    let found = Found {
-        format: file.format.name(),
-        offset: 0,
-        bytes: file.bytes,
-        sha256: file.sha256,
-        operators: file.operators,
-        structure: file.model.as_ref().ok().map(structure),
-        unsupported: file.model.err(),
+    let file = read_models(&arguments.model)?;
+    let found = |found: FoundModel| Found {
+        format: found.format.name(),
+        offset: found.offset,
+        place: place(file.container, &found),
+        bytes: found.bytes,
+        sha256: found.sha256,
+        operators: found.operators,
+        structure: found.model.as_ref().ok().map(structure),
+        unsupported: found.model.err(),
     };
-    output::print(&Inspection { path: arguments.model.display().to_string(), models: vec![found] }, format)?;
+    let (path, models) = (arguments.model.display().to_string(), file.models.into_iter().map(found).collect());
+    output::print(&Inspection { path, container: file.container, models }, format)?;
     Ok(true)
+}
+
+fn graph_layers(graph: &Graph) -> Vec<LayerSummary> {
+    let layers = graph.trained().map(|(node, weights)| {
+        let node = &graph.nodes[node];
+        let storage = match &weights.steps {
+            None => "floats".to_owned(),
+            Some(steps) if steps.iter().all(|step| *step == steps[0]) => format!("integers of step {:.3e}", steps[0]),
+            Some(_) => "integers with a step for each channel".to_owned(),
+        };
+        let activation = match node.finish.unquantised().clamp {
+            [0.0, 6.0] => Some("relu6"),
+            [0.0, _] => Some("relu"),
+            _ => None,
+        };
+        LayerSummary {
+            kind: node.op.name(),
+            shape: weights.shape.clone(),
+            inputs: graph.nodes[node.inputs[0]].size(),
+            outputs: node.size(),
+            activation: activation.map(str::to_owned),
+            storage: storage + if node.finish.quantise.is_some() { ", with results rounded" } else { "" },
+            zeros: weights.values.iter().filter(|&&weight| weight == 0.0).count(),
+        }
+    });
+    layers.collect()
 }
 
 fn structure(model: &Model) -> Structure {
     let activations = if let Body::Network(network) = &model.body { &network.activations[..] } else { &[] };
     let layers = model.body.layers().iter().enumerate().map(|(index, layer)| LayerSummary {
+        kind: "dense",
+        shape: vec![layer.inputs(), layer.outputs()],
         inputs: layer.inputs(),
         outputs: layer.outputs(),
         activation: activations.get(index).map(|activation| format!("{activation:?}").to_lowercase()),
@@ -102,11 +140,12 @@ fn structure(model: &Model) -> Structure {
     Structure {
         description: describe(model),
         inputs: model.inputs.len(),
+        input_shape: if model.input_shape.is_empty() { vec![model.inputs.len()] } else { model.input_shape.clone() },
         named_inputs: named_inputs.collect(),
         features: model.features.width(),
         scaled_features: model.features.scaled().len(),
         kernel,
-        layers: layers.collect(),
+        layers: if let Body::Graph(graph) = &model.body { graph_layers(graph) } else { layers.collect() },
         classes: if let Task::Classes(classes) = &model.task { Some(classes.clone()) } else { None },
         outputs: model.outputs.width(),
     }
@@ -114,8 +153,15 @@ fn structure(model: &Model) -> Structure {
 
 impl Report for Inspection {
     fn write_text(&self, page: &mut Page) {
-        for found in &self.models {
-            page.line("file", format!("{} ({}, {} bytes)", self.path, found.format, found.bytes));
+        page.line(
+            "file",
+            if self.models.is_empty() { format!("{}: {NO_MODEL}", self.path) } else { self.path.clone() },
+        );
+        for (number, found) in (1..).zip(&self.models) {
+            if self.models.len() > 1 {
+                page.heading(&format!("--pick {number}"));
+            }
+            page.line("format", format!("{}, {} bytes", found.place, found.bytes));
             page.line("sha256", &found.sha256);
             if !found.operators.is_empty() {
                 page.line("operators", counted(&found.operators));
@@ -136,7 +182,13 @@ impl Structure {
             });
             page.line("inputs", each.collect::<Vec<_>>().join(", "));
         }
-        page.line("features", format!("{}, of which the model scales {}", self.features, self.scaled_features));
+        page.line(
+            "input",
+            format!(
+                "{:?}, giving {} features, of which the model scales {}",
+                self.input_shape, self.features, self.scaled_features
+            ),
+        );
         if let Some(serde_json::Value::Object(fields)) = &self.kernel {
             let each = fields.iter().map(|(name, value)| match value {
                 serde_json::Value::String(kernel) => kernel.clone(),
@@ -147,13 +199,10 @@ impl Structure {
         }
         for (number, layer) in (1..).zip(&self.layers) {
             let activation = layer.activation.as_ref().map_or(String::new(), |activation| format!(", {activation}"));
-            let LayerSummary { inputs, outputs, storage, zeros, .. } = layer;
+            let LayerSummary { kind, shape, inputs, outputs, storage, zeros, .. } = layer;
             page.line(
                 &format!("layer {number}"),
-                format!(
-                    "{inputs} -> {outputs}{activation}; {} weights in {storage}, {zeros} of them zero",
-                    inputs * outputs
-                ),
+                format!("{kind} {inputs} -> {outputs}{activation}; weights {shape:?} in {storage}; {zeros} are zero"),
             );
         }
         self.classes.iter().for_each(|classes| page.line("classes", classes.join(", ")));

@@ -24,9 +24,6 @@ pub(super) fn element(data_type: i32) -> Option<Element> {
 
 pub(super) fn from_tensor(tensor: &TensorProto) -> Result<Array> {
     let name = &tensor.name;
-    if tensor.data_location != 0 {
-        return unsupported(format!("tensor {name:?} is stored in another file; save the model as a single file"));
-    }
     let shape: Vec<usize> = tensor.dims.iter().map(|&size| size.try_into().unwrap_or(usize::MAX)).collect();
     let count = MODEL_VALUES.check(&shape)?;
     let mut array = Array { shape, numbers: Vec::new(), texts: texts(&tensor.string_data) };

@@ -1,111 +1,77 @@
 //! ONNX and ONNX-ML.
-//!
-//! The graph is run on one symbolic row. Each value becomes a list of formulas, and each matrix product or ML
-//! operator a trained layer. [`assemble`] then cuts the result into preprocessing, body and formatting.
 
-mod arithmetic;
-mod assemble;
-mod call;
 mod constants;
-mod encoders;
-mod estimators;
+mod external;
+mod network;
 mod proto;
-mod reshaping;
-mod trace;
+mod tabular;
 
-use std::collections::HashMap;
-use std::rc::Rc;
+use std::collections::HashSet;
+use std::path::Path;
 
 use prost::Message;
-use weightspill_model::Model;
+use weightspill_model::{Model, Written, WrittenKind};
 
-use crate::array::require_finite;
-use crate::error::{Result, damaged, unsupported};
-use call::{Call, Value};
+use crate::error::{Result, damaged};
+use crate::model_file::Parsed;
+use crate::written;
 use proto::{GraphProto, ModelProto};
-use trace::Trace;
 
 /// A model starts with its first field, the format's version.
 pub(crate) fn recognises(bytes: &[u8]) -> bool {
     matches!(bytes, [0x08, 1..=40] | [0x08, 1..=40, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a | 0x42, ..])
 }
 
-pub(crate) fn decode(bytes: &[u8]) -> Result<GraphProto> {
-    match ModelProto::decode(bytes) {
-        Ok(ModelProto { graph: Some(graph), opset_import }) if !opset_import.is_empty() => Ok(graph),
-        Ok(_) => damaged("the ONNX model ends before its graph and operator sets do"),
-        Err(error) => damaged(format!("it is no valid ONNX model ({error})")),
+/// `folder` is where any external data lies.
+pub(crate) fn read(bytes: &[u8], folder: &Path) -> Result<Parsed> {
+    let mut file =
+        ModelProto::decode(bytes).or_else(|error| damaged(format!("it is no valid ONNX model ({error})")))?;
+    let Some(mut graph) = file.graph.take().filter(|_| !file.opset_import.is_empty()) else {
+        return damaged("the ONNX model ends before its graph and operator sets do");
+    };
+    external::load(&mut graph, folder)?;
+    let operators = graph.node.iter().map(|node| node.op_type.clone()).collect();
+    Ok(Parsed { operators, written: list_written(&file, &graph), model: lower(&graph) })
+}
+
+fn lower(graph: &GraphProto) -> Result<Model> {
+    let is_pipeline = graph.node.iter().any(|node| node.domain == "ai.onnx.ml");
+    match tabular::lower(graph) {
+        table if is_pipeline => table,
+        // Layers that are no plain stack would be taken for preprocessing.
+        Ok(model) if model.features.has_sums() => network::lower(graph).or(Ok(model)),
+        Ok(model) => Ok(model),
+        Err(_) => network::lower(graph),
     }
 }
 
-pub(crate) fn lower(graph: &GraphProto) -> Result<Model> {
-    let operators = graph.node.iter().map(|node| Ok((node, operator(node)?))).collect::<Result<Vec<_>>>()?;
-    let (mut trace, mut values) = (Trace::default(), HashMap::new());
-    for tensor in &graph.initializer {
-        let array = constants::from_tensor(tensor)?;
-        require_finite(&tensor.name, &array.numbers)?;
-        values.insert(tensor.name.as_str(), Value::Constant(Rc::new(array)));
-    }
-    // Old files list their weights among the inputs.
-    let inputs: Vec<_> = graph.input.iter().filter(|input| !values.contains_key(input.name.as_str())).collect();
-    for input in &inputs {
-        values.insert(&input.name, Value::Row(trace.add_input(input, inputs.len() > 1)?));
-    }
-    for (node, run) in operators {
-        let results = run(&mut trace, &Call::new(node, &values)?)?;
-        values.extend(node.output.iter().map(String::as_str).zip(results));
-    }
-    let mut outputs = Vec::new();
-    for output in &graph.output {
-        outputs.push(
-            values
-                .get(output.name.as_str())
-                .map_or_else(|| damaged(format!("nothing computes {:?}", output.name)), Ok)?,
+fn list_written(file: &ModelProto, graph: &GraphProto) -> Vec<Written> {
+    let own = [
+        ("producer", &file.producer_name),
+        ("description", &file.doc_string),
+        ("graph", &graph.name),
+        ("description", &graph.doc_string),
+    ];
+    let entries = own.into_iter().chain(file.metadata_props.iter().map(|entry| (entry.key.as_str(), &entry.value)));
+    let mut found: Vec<_> = entries.filter_map(|(key, value)| written::entry(key, value)).collect();
+    let names = graph.input.iter().map(|input| &input.name).chain(graph.initializer.iter().map(|tensor| &tensor.name));
+    found.extend(written::names("inputs and tensors", names.map(String::as_str)));
+    if graph.node.iter().flat_map(|node| &node.metadata_props).any(|entry| entry.key.ends_with("stack_trace")) {
+        found.push(
+            WrittenKind::Metadata.says("stack traces, with the paths and lines of the source that built the model"),
         );
     }
-    // Probabilities where there are any; otherwise the scores behind the label.
-    let row = outputs.iter().find(|value| matches!(value, Value::Row(_))).or(outputs.first());
-    match row {
-        Some(Value::Row(row) | Value::Label(row)) => assemble::model(trace, &row.nodes),
-        _ => unsupported("its outputs do not depend on its inputs"),
+    if !file.training_info.is_empty() {
+        found.push(WrittenKind::OptimiserState.says("a training graph with its state"));
     }
-}
-
-type Operator = fn(&mut Trace, &Call) -> Result<Vec<Value>>;
-
-fn operator(node: &proto::NodeProto) -> Result<Operator> {
-    let name = node.op_type.as_str();
-    let standard = ["", "ai.onnx", "ai.onnx.ml"].contains(&node.domain.as_str());
-    Ok(match name {
-        _ if !standard => return unsupported(format!("the operator {name:?} of {:?} is not supported", node.domain)),
-        "Add" | "Sub" | "Mul" | "Div" | "Sum" | "Max" | "Less" | "Equal" => arithmetic::elementwise,
-        "Abs" | "Exp" | "Neg" | "Sqrt" | "Sigmoid" | "Tanh" | "Relu" => arithmetic::unary,
-        "ReduceSum" | "ReduceProd" | "ReduceMax" => arithmetic::reduce,
-        "Softmax" => arithmetic::softmax,
-        "Normalizer" => arithmetic::normalizer,
-        "Cast" => arithmetic::cast,
-        "Identity" | "Dropout" => reshaping::identity,
-        "Constant" => reshaping::constant,
-        "Shape" => reshaping::shape,
-        "ConstantOfShape" => reshaping::constant_of_shape,
-        "Reshape" | "Flatten" | "Squeeze" | "Unsqueeze" => reshaping::reshape,
-        "Concat" | "FeatureVectorizer" => reshaping::concat,
-        "Gather" | "ArrayFeatureExtractor" => reshaping::gather,
-        "Slice" => reshaping::slice,
-        "ArgMax" => reshaping::arg_max,
-        "ZipMap" => reshaping::zip_map,
-        "Scaler" => encoders::scaler,
-        "Imputer" => encoders::imputer,
-        "OneHotEncoder" => encoders::one_hot,
-        "LabelEncoder" => encoders::label_encoder,
-        "MatMul" | "Gemm" => estimators::matrix_product,
-        "LinearRegressor" | "LinearClassifier" => estimators::linear,
-        "SVMRegressor" | "SVMClassifier" => estimators::svm,
-        _ if name.starts_with("TreeEnsemble") => {
-            return unsupported(format!(
-                "it is a tree ensemble ({name}), and trees have no penalised weights to solve for"
-            ));
-        }
-        _ => return unsupported(format!("the ONNX operator {name:?} is not supported")),
-    })
+    let used: HashSet<_> = graph.node.iter().flat_map(|node| &node.input).collect();
+    found.extend(
+        graph
+            .initializer
+            .iter()
+            .filter(|tensor| !used.contains(&tensor.name))
+            .take(100)
+            .map(|tensor| written::spare_array(&tensor.name, None)),
+    );
+    found
 }

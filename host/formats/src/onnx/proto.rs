@@ -2,8 +2,18 @@
 
 use prost::Message;
 
+use crate::error::{Result, damaged, unsupported};
+
 #[derive(Message)]
 pub struct ModelProto {
+    #[prost(string, tag = "2")]
+    pub producer_name: String,
+    #[prost(string, tag = "6")]
+    pub doc_string: String,
+    #[prost(message, repeated, tag = "14")]
+    pub metadata_props: Vec<Entry>,
+    #[prost(bytes = "vec", repeated, tag = "20")]
+    pub training_info: Vec<Vec<u8>>,
     #[prost(message, optional, tag = "7")]
     pub graph: Option<GraphProto>,
     #[prost(message, repeated, tag = "8")]
@@ -18,6 +28,10 @@ pub struct OperatorSet {
 
 #[derive(Message)]
 pub struct GraphProto {
+    #[prost(string, tag = "2")]
+    pub name: String,
+    #[prost(string, tag = "10")]
+    pub doc_string: String,
     #[prost(message, repeated, tag = "1")]
     pub node: Vec<NodeProto>,
     #[prost(message, repeated, tag = "5")]
@@ -42,6 +56,8 @@ pub struct NodeProto {
     pub attribute: Vec<Attribute>,
     #[prost(string, tag = "7")]
     pub domain: String,
+    #[prost(message, repeated, tag = "9")]
+    pub metadata_props: Vec<Entry>,
 }
 
 #[derive(Message)]
@@ -84,6 +100,8 @@ pub struct TensorProto {
     pub raw_data: Vec<u8>,
     #[prost(double, repeated, tag = "10")]
     pub double_data: Vec<f64>,
+    #[prost(message, repeated, tag = "13")]
+    pub external_data: Vec<Entry>,
     /// One where the values are in another file.
     #[prost(int32, tag = "14")]
     pub data_location: i32,
@@ -126,3 +144,34 @@ pub struct Dimension {
 
 /// `TensorProto.DataType`'s value for text.
 pub const STRING: i32 = 8;
+
+#[derive(Message)]
+pub struct Entry {
+    #[prost(string, tag = "1")]
+    pub key: String,
+    #[prost(string, tag = "2")]
+    pub value: String,
+}
+
+impl ValueInfo {
+    pub fn tensor(&self) -> Option<&TensorType> {
+        self.kind.as_ref()?.tensor.as_ref()
+    }
+
+    /// Zero for a size that is not fixed.
+    pub fn sizes(&self) -> Vec<usize> {
+        let dimensions = self.tensor().into_iter().flat_map(|tensor| &tensor.shape).flat_map(|shape| &shape.dim);
+        dimensions.map(|dimension| dimension.value.try_into().unwrap_or(0)).collect()
+    }
+}
+
+impl NodeProto {
+    /// The operator is known, and this use of it is not supported.
+    pub fn refuse<T>(&self, how: &str) -> Result<T> {
+        unsupported(format!("the ONNX operator {:?} is not supported {how} (node {:?})", self.op_type, self.name))
+    }
+
+    pub fn malformed<T>(&self, what: &str) -> Result<T> {
+        damaged(format!("in its {} (node {:?}), {what}", self.op_type, self.name))
+    }
+}

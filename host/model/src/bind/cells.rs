@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::columns::Plan;
 use super::problem::listed;
 use super::{BindError, Problem};
-use crate::{Cell, Dataset, InputKind, Labels, Model, Segment, Table};
+use crate::{Cell, Dataset, Input, InputKind, Labels, Segment, Table};
 
 /// A label or category, with the ways of writing it evened out: `1`, `1.0` and `True` are one.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -97,8 +97,13 @@ fn not_a_number(text: &str) -> Problem {
     Problem::NotANumber { text: text.chars().take(60).collect(), hint }
 }
 
-pub(super) fn convert(model: &Model, tables: Vec<Table>, plans: &[Plan], labels: Labels) -> Result<Dataset, BindError> {
-    let inputs = model.inputs.iter().map(|input| match &input.kind {
+pub(super) fn convert(
+    inputs: &[Input],
+    tables: Vec<Table>,
+    plans: &[Plan],
+    labels: Labels,
+) -> Result<Dataset, BindError> {
+    let inputs = inputs.iter().map(|input| match &input.kind {
         InputKind::Number => Rule::Number,
         InputKind::OptionalNumber => Rule::OptionalNumber,
         InputKind::Text { categories, open } => Rule::Word { vocabulary: Vocabulary::new(categories), open: *open },

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::problem::listed;
 use super::{BindError, Binding, Problem, find_name};
-use crate::{Model, Table, Task};
+use crate::{Input, Model, Table, Task};
 
 const LABEL_NAMES: [&str; 3] = ["target", "label", "class"];
 
@@ -13,17 +13,19 @@ pub(super) struct Plan {
     pub inputs: Vec<usize>,
     pub labels: Vec<usize>,
     pub weight: Option<usize>,
+    pub recording: Option<usize>,
 }
 
 pub(super) fn plan_all(
     model: &Model,
+    wanted: &[Input],
     tables: &[Table],
     binding: &Binding,
     labelled: bool,
 ) -> Result<Vec<Plan>, BindError> {
     let mut plans: Vec<Plan> = Vec::new();
     for table in tables {
-        let mut plan = plan(model, table, binding, labelled).map_err(|problem| problem.in_table(table))?;
+        let mut plan = plan(model, wanted, table, binding, labelled).map_err(|problem| problem.in_table(table))?;
         if let Some(first) = plans.first() {
             align(&mut plan, table, first, &tables[0]).map_err(|problem| problem.in_table(table))?;
         }
@@ -38,7 +40,7 @@ fn normalise(name: &str) -> String {
     plain.trim_start_matches('_').to_lowercase()
 }
 
-fn plan(model: &Model, table: &Table, binding: &Binding, labelled: bool) -> Result<Plan, Problem> {
+fn plan(model: &Model, wanted: &[Input], table: &Table, binding: &Binding, labelled: bool) -> Result<Plan, Problem> {
     if table.rows() == 0 {
         return Err(Problem::NoRows);
     }
@@ -54,6 +56,13 @@ fn plan(model: &Model, table: &Table, binding: &Binding, labelled: bool) -> Resu
     };
     let mut labels = binding.labels.iter().map(|name| claim("--label", name)).collect::<Result<Vec<_>, _>>()?;
     let weight = binding.weight.as_ref().map(|name| claim("--weight", name)).transpose()?;
+    let recording = binding
+        .windows
+        .iter()
+        .flat_map(|windows| &windows.recording)
+        .next()
+        .map(|name| claim("--recording", name))
+        .transpose()?;
     binding.ignored.iter().try_for_each(|name| claim("--ignore", name).map(drop))?;
     if let Some(features) = table.feature_count {
         free[features..].fill(false);
@@ -69,21 +78,32 @@ fn plan(model: &Model, table: &Table, binding: &Binding, labelled: bool) -> Resu
         free[..index_columns.count()].fill(false);
     }
 
-    let by_name =
-        table.feature_count.is_none() && !names.is_empty() && model.inputs.iter().all(|input| input.name.is_some());
-    let named_inputs = by_name.then(|| inputs_by_name(model, table, &mut free)).transpose()?;
+    let by_name = table.feature_count.is_none() && !names.is_empty() && wanted.iter().all(|input| input.name.is_some());
+    let named_inputs = by_name.then(|| inputs_by_name(wanted, table, &mut free)).transpose()?;
     let mut rest: Vec<usize> = (0..table.width).filter(|&column| free[column]).collect();
     if labels.is_empty() && table.feature_count.is_none() {
-        let needed = if by_name { 0 } else { model.inputs.len() };
+        let needed = if by_name { 0 } else { wanted.len() };
         labels = default_labels(model, names, &mut rest, needed, labelled)?;
     }
     let inputs = named_inputs.unwrap_or(rest);
-    if inputs.len() != model.inputs.len() {
+    if inputs.len() != wanted.len() {
         let besides =
             labels.first().map_or(String::new(), |&label| format!(" besides the label, {}", table.title(label)));
-        return Err(Problem::ColumnCount { expected: model.inputs.len(), found: inputs.len(), besides });
+        return Err(Problem::ColumnCount { expected: wanted.len(), found: inputs.len(), besides });
     }
-    Ok(Plan { inputs, labels, weight })
+    Ok(Plan { inputs: in_models_axis_order(inputs, &model.input_shape, table), labels, weight, recording })
+}
+
+/// Moves an array's channels to the front or the back, where the model's shape differs from its own in just that.
+fn in_models_axis_order(columns: Vec<usize>, wanted: &[usize], table: &Table) -> Vec<usize> {
+    let (&[a, b, c], own) = (wanted, table.shape.get(1..).unwrap_or_default()) else { return columns };
+    let last_axis = match own {
+        _ if own == wanted => return columns,
+        &[height, width, channels] if [channels, height, width] == [a, b, c] => channels,
+        &[channels, height, width] if [height, width, channels] == [a, b, c] => height * width,
+        _ => return columns,
+    };
+    (0..last_axis).flat_map(|place| columns[place..].iter().step_by(last_axis).copied()).collect()
 }
 
 impl Table {
@@ -103,7 +123,7 @@ fn named_column(table: &Table, flag: &'static str, name: &str) -> Result<usize, 
     })
 }
 
-fn inputs_by_name(model: &Model, table: &Table, free: &mut [bool]) -> Result<Vec<usize>, Problem> {
+fn inputs_by_name(wanted: &[Input], table: &Table, free: &mut [bool]) -> Result<Vec<usize>, Problem> {
     let names = table.names.as_deref().unwrap_or_default();
     let find = |name: &String| {
         let missing = || Problem::MissingInput { name: name.clone(), available: listed(names) };
@@ -114,7 +134,7 @@ fn inputs_by_name(model: &Model, table: &Table, free: &mut [bool]) -> Result<Vec
             Err(Problem::UsedTwice(table.title(column)))
         }
     };
-    model.inputs.iter().flat_map(|input| &input.name).map(find).collect()
+    wanted.iter().flat_map(|input| &input.name).map(find).collect()
 }
 
 /// Takes from `rest` a column with a usual label name, or else the last ones. `needed` of them are inputs.
@@ -125,7 +145,7 @@ fn default_labels(
     needed: usize,
     labelled: bool,
 ) -> Result<Vec<usize>, Problem> {
-    let outputs = model.body.last_layer().outputs();
+    let outputs = model.body.outputs();
     let count = match model.task {
         Task::Regression => outputs,
         Task::Unknown if rest.len() == needed + outputs => outputs,
@@ -136,7 +156,7 @@ fn default_labels(
     let named = LABEL_NAMES.iter().find_map(|usual| rest.iter().position(|&column| is_named(column, usual)));
     match named {
         Some(place) if count == 1 => Ok(vec![rest.remove(place)]),
-        _ if rest.len() == needed && labelled => Err(Problem::MissingLabel(model.inputs.len())),
+        _ if rest.len() == needed && labelled => Err(Problem::MissingLabel(names.len().max(needed))),
         _ if rest.len() <= needed && !labelled => Ok(Vec::new()),
         _ => Ok(rest.split_off(rest.len().saturating_sub(count))),
     }

@@ -15,7 +15,7 @@ pub(super) fn resolve(
     plans: &[Plan],
     known: Option<&Labels>,
 ) -> Result<Labels, BindError> {
-    let (outputs, classes) = (model.body.last_layer().outputs(), model.class_count());
+    let (outputs, classes) = (model.body.outputs(), model.class_count());
     let fail = |problem: Problem| problem.in_table(&tables[0]);
     let labels = match (known, &model.task) {
         (Some(known), _) => known.clone(),
@@ -23,6 +23,10 @@ pub(super) fn resolve(
         (None, Task::Unknown) if plans[0].labels.len() > 1 => Labels::Real(outputs),
         (None, Task::Unknown) => match distinct(tables, plans, classes) {
             found if found.len() == classes => Labels::Classes(sorted(found)),
+            // Some of a network's numbered classes.
+            found if outputs > 1 && found.iter().all(|cell| matches!(*cell, Cell::Number(class) if class.fract() == 0.0 && (0.0..classes as f64).contains(&class))) => {
+                Labels::Classes(model.numbered_classes())
+            }
             found if outputs == 1 && found.iter().any(|cell| matches!(cell, Cell::Number(_))) => Labels::Real(1),
             found => return Err(fail(other_classes(found, format!("has {classes} classes")))),
         },

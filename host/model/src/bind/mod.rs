@@ -4,8 +4,10 @@ mod cells;
 mod columns;
 mod labels;
 mod problem;
+mod windows;
 
 pub use problem::{BindError, Problem};
+pub use windows::Windows;
 
 use crate::{Dataset, Labels, Model, Table};
 
@@ -15,6 +17,9 @@ pub struct Binding {
     pub labels: Vec<String>,
     pub weight: Option<String>,
     pub ignored: Vec<String>,
+    pub windows: Option<Windows>,
+    /// Preprocessing outside the model: each number is multiplied by the first, and the second is added.
+    pub rescaling: Option<[f64; 2]>,
 }
 
 /// Joins labelled tables. `known` gives the classes' spelling, where other data has settled it.
@@ -24,16 +29,45 @@ pub fn bind_labelled(
     binding: &Binding,
     known: Option<&Labels>,
 ) -> Result<Dataset, BindError> {
-    let plans = columns::plan_all(model, &tables, binding, true)?;
-    let labels = labels::resolve(model, &tables, &plans, known)?;
-    cells::convert(model, tables, &plans, labels)
+    bind(model, tables, binding, Some(known))
 }
 
 /// Joins tables for prediction, leaving out any label.
 pub fn bind_inputs(model: &Model, tables: Vec<Table>, binding: &Binding) -> Result<Dataset, BindError> {
-    let mut plans = columns::plan_all(model, &tables, binding, false)?;
-    plans.iter_mut().for_each(|plan| plan.labels.clear());
-    cells::convert(model, tables, &plans, Labels::None)
+    bind(model, tables, binding, None)
+}
+
+fn bind(
+    model: &Model,
+    tables: Vec<Table>,
+    binding: &Binding,
+    labelled: Option<Option<&Labels>>,
+) -> Result<Dataset, BindError> {
+    let inputs = binding.windows.as_ref().map_or(Ok(&model.inputs[..]), |windows| windows.inputs_of_one_step(model));
+    let inputs = inputs.map_err(|problem| problem.in_table(&tables[0]))?;
+    let mut plans = columns::plan_all(model, inputs, &tables, binding, labelled.is_some())?;
+    let labels = labelled.map_or(Ok(Labels::None), |known| labels::resolve(model, &tables, &plans, known))?;
+    let breaks_at_labels = !matches!(labels, Labels::Real(_)) && model.task != crate::Task::Regression;
+    let starts = binding
+        .windows
+        .as_ref()
+        .map(|windows| windows.starts(&tables, &plans, inputs.len(), breaks_at_labels))
+        .transpose()?;
+    plans.iter_mut().for_each(|plan| plan.labels.truncate(labels.width()));
+    let mut data = cells::convert(inputs, tables, &plans, labels)?;
+    if let Some([scale, offset]) = binding.rescaling {
+        let is_number: Vec<_> =
+            inputs.iter().map(|input| !matches!(input.kind, crate::InputKind::Text { .. })).collect();
+        data.change_inputs(|row| {
+            row.iter_mut()
+                .zip(&is_number)
+                .for_each(|(value, &is_number)| *value = if is_number { *value * scale + offset } else { *value })
+        });
+    }
+    Ok(match binding.windows.as_ref().zip(starts) {
+        Some((windows, starts)) => windows.cut(model, &data, &starts),
+        None => data,
+    })
 }
 
 /// The class that a label names, however it is spelt.

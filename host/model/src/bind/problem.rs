@@ -24,7 +24,7 @@ pub enum Problem {
     MissingInput { name: String, available: String },
     #[error("there is no label column: all {0} columns are the model's inputs. Add the labels as a column")]
     MissingLabel(usize),
-    #[error("there are no labels; save them in the same .npz file, under the key y")]
+    #[error("there are no labels; save them in the same .npz file under the key y, or give the IDX file of labels too")]
     MissingLabelArray,
     #[error(
         "the model takes {expected} features, and the file has {found}{besides}. \
@@ -43,6 +43,12 @@ pub enum Problem {
     ContinuousLabel(String),
     #[error("the labels are {found}, and the model {expected}; name the class column with --label, or recode it")]
     OtherClasses { found: String, expected: String },
+    #[error("the model takes {inputs} values, which do not make {length} time steps; give --window as training had it")]
+    WindowLength { inputs: usize, length: usize },
+    #[error("no run of one label and recording has {0} rows; give longer recordings, or pad them as training did")]
+    NoWindow(usize),
+    #[error("its windows are past the limit of {0} cells; give a longer --stride")]
+    TooManyWindows(usize),
     #[error("the cell is empty or NaN; fill it in as training did, or remove the row")]
     Empty,
     #[error("the value is infinite; correct it or remove the row")]

@@ -37,17 +37,16 @@ pub(super) fn model(trace: Trace, outputs: &[NodeId]) -> Result<Model> {
     let features = preprocessing(&trace, &first_inputs)?;
     let mut model =
         Model { features, outputs, link, output_note: trace.output_note, ..Model::bare(body, Task::Unknown) };
-    let numbered = || (0..model.class_count()).map(|class| class.to_string()).collect();
     model.task = match trace.classes {
         Some(classes) if classes.len() == model.class_count() => Task::Classes(classes),
         Some(classes) => {
             return damaged(format!("it lists {} classes, and has scores for {}", classes.len(), model.class_count()));
         }
         None if trace.regresses => Task::Regression,
-        None if link != Link::None => Task::Classes(numbered()),
+        None if link != Link::None => Task::Classes(model.numbered_classes()),
         None => Task::Unknown,
     };
-    Ok(Model { inputs: trace.inputs, ..model })
+    Ok(Model { inputs: trace.inputs, input_shape: trace.input_shape, ..model })
 }
 
 /// The nodes that `roots` depend on, and with `through_heads` those that the layers among them do.

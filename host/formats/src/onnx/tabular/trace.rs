@@ -3,13 +3,13 @@
 use std::rc::Rc;
 
 use weightspill_core::model::Kernel;
-use weightspill_model::formulas::{Binary, Node, NodeId, Unary};
+use weightspill_model::formulas::{Binary, Node, NodeId, Unary, softmax};
 use weightspill_model::{Input, InputKind};
 
 use super::call::Row;
-use super::proto::{STRING, ValueInfo};
 use crate::error::{Result, unsupported};
 use crate::limits::{GRAPH_STEPS, MODEL_VALUES, TABLE_COLUMNS};
+use crate::onnx::proto::{STRING, ValueInfo};
 
 /// What a [`Node::Given`] of the trace stands for.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,6 +37,8 @@ pub(super) struct Trace {
     pub origins: Vec<Origin>,
     pub heads: Vec<Head>,
     pub inputs: Vec<Input>,
+    /// The axes of one row of the last input.
+    pub input_shape: Vec<usize>,
     /// The labels that the last operator to name any gave.
     pub classes: Option<Vec<String>>,
     pub regresses: bool,
@@ -71,10 +73,8 @@ impl Trace {
 
     /// Adds a graph input. Where there are `several`, one that is a single column is bound by its name.
     pub fn add_input(&mut self, input: &ValueInfo, several: bool) -> Result<Row> {
-        let tensor = input.kind.as_ref().and_then(|kind| kind.tensor.as_ref());
-        let sizes: Vec<i64> =
-            tensor.iter().flat_map(|tensor| &tensor.shape).flat_map(|shape| &shape.dim).map(|dim| dim.value).collect();
-        let shape: Vec<usize> = sizes.iter().skip(1).map(|&size| size.try_into().unwrap_or(0)).collect();
+        let sizes = input.sizes();
+        let shape: Vec<usize> = sizes.iter().copied().skip(1).collect();
         if sizes.is_empty() || shape.contains(&0) {
             return unsupported(format!(
                 "its input {:?} is not a table of a stated width; export it with one",
@@ -82,7 +82,7 @@ impl Trace {
             ));
         }
         let width = TABLE_COLUMNS.check(&shape)?;
-        let kind = match tensor.is_some_and(|tensor| tensor.element == STRING) {
+        let kind = match input.tensor().is_some_and(|tensor| tensor.element == STRING) {
             true => InputKind::Text { categories: Vec::new(), open: true },
             false => InputKind::Number,
         };
@@ -90,6 +90,7 @@ impl Trace {
         let nodes =
             (first..first + width).map(|column| self.add_given(Origin::Column(column))).collect::<Result<_>>()?;
         self.inputs.resize(first + width, Input { name: (several && width == 1).then(|| input.name.clone()), kind });
+        self.input_shape.clone_from(&shape);
         Ok(Row { nodes, shape })
     }
 
@@ -159,12 +160,11 @@ impl Trace {
 
     pub fn softmax(&mut self, row: &Row) -> Result<Row> {
         self.has_softmax = true;
-        let largest = self.reduce(Binary::Max, row)?;
-        let powers = self.map(row, |trace, _, node| {
-            let below = trace.binary(Binary::Subtract, node, largest)?;
-            trace.unary(Unary::Exp, below)
-        })?;
-        let total = self.reduce(Binary::Add, &powers)?;
-        self.map(&powers, |trace, _, node| trace.binary(Binary::Divide, node, total))
+        self.spend(4 * row.nodes.len())?;
+        let nodes = softmax(&row.nodes, |node| {
+            self.nodes.push(node);
+            self.nodes.len() - 1
+        });
+        Ok(Row { nodes: nodes.into(), shape: row.shape.clone() })
     }
 }

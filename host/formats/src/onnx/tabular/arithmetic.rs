@@ -4,10 +4,10 @@ use weightspill_core::model::Activation;
 use weightspill_model::formulas::{Binary, Unary};
 
 use super::call::{Call, Row, Value};
-use super::constants::element;
 use super::trace::{Head, Trace};
 use crate::array::Element;
 use crate::error::Result;
+use crate::onnx::constants::element;
 
 pub(super) fn elementwise(trace: &mut Trace, call: &Call) -> Result<Vec<Value>> {
     let operator = match call.operator() {

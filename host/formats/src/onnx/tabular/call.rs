@@ -5,10 +5,10 @@ use std::rc::Rc;
 
 use weightspill_model::formulas::NodeId;
 
-use super::constants::from_attribute;
-use super::proto::NodeProto;
 use crate::array::{Array, require_finite};
-use crate::error::{Result, damaged, unsupported};
+use crate::error::{Result, damaged};
+use crate::onnx::constants::from_attribute;
+use crate::onnx::proto::NodeProto;
 
 /// What a tensor of the graph holds for one row.
 #[derive(Clone)]
@@ -66,17 +66,12 @@ impl<'a> Call<'a> {
         &self.node.op_type
     }
 
-    /// The operator is known, and this use of it is not supported.
     pub fn refuse<T>(&self, how: &str) -> Result<T> {
-        unsupported(format!(
-            "the ONNX operator {:?} is not supported {how} (node {:?})",
-            self.operator(),
-            self.node.name
-        ))
+        self.node.refuse(how)
     }
 
     pub fn malformed<T>(&self, what: &str) -> Result<T> {
-        damaged(format!("in its {} (node {:?}), {what}", self.operator(), self.node.name))
+        self.node.malformed(what)
     }
 
     pub fn inputs(&self) -> impl Iterator<Item = &'a Value> {

@@ -1,0 +1,88 @@
+//! The arguments that name a model, and picking it from a file that may hold several.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use clap::Args;
+use serde::Serialize;
+use weightspill_formats::{FoundModel, read_models};
+use weightspill_model::graph::Op;
+use weightspill_model::{Body, Model, Task};
+
+pub const NO_MODEL: &str = "the image holds no TFLite model. A model that a vendor's tool compiled into code cannot be read: \
+    audit the file that went into that tool. Attacking the compiled one needs --oracle-command, which this release lacks";
+
+#[derive(Args)]
+pub struct ModelChoice {
+    /// A TFLite, ONNX, Keras, LIBSVM, LIBLINEAR, .npz or safetensors model, C source with one, or a firmware image
+    pub model: PathBuf,
+    /// Which of several models in the file, from 1, as `inspect` lists them
+    #[arg(long, value_name = "N")]
+    pick: Option<NonZeroUsize>,
+}
+
+/// Which model a result is about.
+#[derive(Serialize)]
+pub struct Source {
+    pub path: String,
+    pub sha256: String,
+    pub format: &'static str,
+    container: Option<&'static str>,
+    offset: u64,
+    #[serde(skip)]
+    pub place: String,
+}
+
+impl ModelChoice {
+    pub fn read(&self) -> Result<(Source, FoundModel)> {
+        let (path, mut file) = (self.model.display().to_string(), read_models(&self.model)?);
+        let found = match (file.models.len(), self.pick.map(NonZeroUsize::get)) {
+            (0, _) => bail!("{path}: {NO_MODEL}"),
+            (1, None) => file.models.remove(0),
+            (count, Some(pick)) if pick <= count => file.models.remove(pick - 1),
+            (count, _) => {
+                let each = (1..).zip(&file.models).map(|(number, found)| {
+                    format!("{number} is {}, {} bytes", place(file.container, found), found.bytes)
+                });
+                bail!(
+                    "{path}: it holds {count} model(s), so choose one with --pick: {}",
+                    each.collect::<Vec<_>>().join("; ")
+                )
+            }
+        };
+        let (sha256, format, place) = (found.sha256.clone(), found.format.name(), place(file.container, &found));
+        Ok((Source { path, sha256, format, container: file.container, offset: found.offset, place }, found))
+    }
+}
+
+/// A model's format, and where in its file it is.
+pub fn place(container: Option<&str>, found: &FoundModel) -> String {
+    let format = found.format.name();
+    match (container, &found.name) {
+        (None, _) => format.to_owned(),
+        (_, Some(name)) => format!("{format} in the C array {name}"),
+        (Some(container), None) => format!("{format} at {:#010x} of the {container} image", found.offset),
+    }
+}
+
+/// A model in a few words.
+pub fn describe(model: &Model) -> String {
+    let body = match &model.body {
+        Body::Linear(_) => "linear model".to_owned(),
+        Body::Kernel(machine) => {
+            format!("{} kernel model with {} support vectors", machine.kernel.name(), machine.layer.inputs())
+        }
+        Body::Network(network) => {
+            format!("dense network {}", network.widths.iter().map(usize::to_string).collect::<Vec<_>>().join("-"))
+        }
+        Body::Graph(graph) => {
+            let kind = graph.trained().map(|(node, _)| &graph.nodes[node].op).find(|op| **op != Op::Dense);
+            let kind = kind.map_or("dense", |op| if op.is_layer() { "convolutional" } else { "recurrent" });
+            format!("{kind} network of {} layers", graph.trained().count())
+        }
+    };
+    let classes =
+        if let Task::Classes(classes) = &model.task { format!(", {} classes", classes.len()) } else { String::new() };
+    format!("{body}, {} inputs{classes}, weights in {}", model.inputs.len(), model.body.storage())
+}

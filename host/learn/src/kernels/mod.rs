@@ -1,0 +1,31 @@
+//! The operators that candle does slowly or differentiates wrongly, written for the CPU.
+
+mod convolution;
+mod depthwise;
+mod finish;
+mod layer;
+mod pool;
+mod sliding;
+
+use candle_core::{CpuStorage, Layout, Result, Tensor};
+
+pub(crate) use finish::finish;
+pub(crate) use layer::{LayerKind, layer};
+pub(crate) use pool::pool;
+pub(crate) use sliding::Sliding;
+
+/// The values of a contiguous `f32` tensor, as a custom operator is handed it.
+fn values<'a>(storage: &'a CpuStorage, layout: &Layout) -> Result<&'a [f32]> {
+    match layout.contiguous_offsets() {
+        Some((start, end)) => Ok(&storage.as_slice()?[start..end]),
+        None => candle_core::bail!("a custom operator was given a tensor that is not contiguous"),
+    }
+}
+
+pub(crate) fn flat(tensor: &Tensor) -> Result<Vec<f32>> {
+    tensor.flatten_all()?.to_vec1()
+}
+
+fn shaped_like(values: Vec<f32>, tensor: &Tensor) -> Result<Tensor> {
+    Tensor::from_vec(values, tensor.shape(), tensor.device())
+}

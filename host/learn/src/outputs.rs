@@ -1,0 +1,61 @@
+//! Any model's outputs for a data set.
+
+use std::ops::Range;
+
+use candle_core::{Device, Tensor};
+use rayon::prelude::*;
+use weightspill_core::algebra::Algebra;
+use weightspill_model::graph::{Graph, NodeId};
+use weightspill_model::{Body, Dataset, Model};
+
+use crate::kernels::flat;
+use crate::{Precision, Result, Runner};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outputs {
+    /// Before any final softmax or sigmoid.
+    Scores,
+    /// What the model's own runtime returns.
+    Final,
+}
+
+/// One row of outputs for each row of data.
+pub fn evaluate(algebra: impl Algebra<f64>, model: &Model, data: &Dataset, outputs: Outputs) -> Result<Vec<f64>> {
+    match (&model.body, outputs) {
+        (Body::Graph(graph), Outputs::Scores) => evaluate_node(graph, graph.link().1, Precision::Device, model, data),
+        (Body::Graph(graph), Outputs::Final) => evaluate_node(graph, graph.output(), Precision::Device, model, data),
+        (_, Outputs::Scores) => Ok(model.scores(algebra, data)?),
+        (_, Outputs::Final) => Ok(model.predict(algebra, data)?),
+    }
+}
+
+/// One node's values for each row of data, in a graph that takes `model`'s features.
+pub fn evaluate_node(
+    graph: &Graph,
+    node: NodeId,
+    precision: Precision,
+    model: &Model,
+    data: &Dataset,
+) -> Result<Vec<f64>> {
+    let (runner, size, batch) = (Runner::new(graph, precision)?, graph.nodes[node].size(), batch_rows(graph));
+    let mut values = vec![0.0; data.rows() * size];
+    values.par_chunks_mut(batch * size).enumerate().try_for_each(|(index, values)| {
+        let rows = features(model, data, index * batch..index * batch + values.len() / size)?;
+        values.iter_mut().zip(flat(&runner.run(&rows, node, None)?)?).for_each(|(wide, narrow)| *wide = narrow.into());
+        Ok::<_, candle_core::Error>(())
+    })?;
+    Ok(values)
+}
+
+/// As many rows as keep the largest tensor in a core's own cache.
+pub(crate) fn batch_rows(graph: &Graph) -> usize {
+    let largest =
+        (0..graph.nodes.len()).filter(|&id| graph.constant(id).is_none()).map(|id| graph.nodes[id].size()).max();
+    ((1 << 16) / largest.unwrap_or(1)).clamp(1, 240)
+}
+
+pub(crate) fn features(model: &Model, data: &Dataset, rows: Range<usize>) -> candle_core::Result<Tensor> {
+    let mut wide = Vec::with_capacity(rows.len() * model.features.width());
+    model.features.evaluate(data.rows_from(rows.start).take(rows.len()), &mut wide);
+    Tensor::from_vec(wide.iter().map(|&value| value as f32).collect::<Vec<_>>(), (rows.len(), ()), &Device::Cpu)
+}
