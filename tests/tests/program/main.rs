@@ -3,7 +3,12 @@
 mod bad_input;
 mod corpus;
 mod damage;
+mod disclosure;
+mod firmware;
+mod gradients;
 mod harness;
+mod network_data;
+mod networks;
 mod recovery;
 mod saved_tables;
 mod verdicts;

@@ -6,13 +6,13 @@ use super::Score;
 use super::moments::Moments;
 use crate::figure;
 
-/// The usual scalings of pixels, as the flags take them.
-const USUAL: [(f64, f64, &str); 5] = [
-    (1.0 / 255.0, 0.0, "--input-scale 1/255"),
-    (1.0 / 127.5, -1.0, "--input-scale 1/127.5 --input-offset -1"),
-    (1.0, -128.0, "--input-offset -128"),
-    (255.0, 0.0, "--input-scale 255"),
-    (2.0, -1.0, "--input-scale 2 --input-offset -1"),
+/// The usual scalings of pixels: the most that one can be beforehand, the scale, the offset, and their flags.
+const USUAL: [(f64, f64, f64, &str); 5] = [
+    (255.0, 1.0 / 255.0, 0.0, "--input-scale 1/255"),
+    (255.0, 1.0 / 127.5, -1.0, "--input-scale 1/127.5 --input-offset -1"),
+    (255.0, 1.0, -128.0, "--input-offset -128"),
+    (1.0, 255.0, 0.0, "--input-scale 255"),
+    (1.0, 2.0, -1.0, "--input-scale 2 --input-offset -1"),
 ];
 
 /// Says so if the model scores clearly better once the rows are scaled in one of the usual ways.
@@ -30,10 +30,16 @@ pub(crate) fn better_scaling(model: &Model, data: &Dataset) -> Option<String> {
         Score::of(model, &sample).ok()
     };
     let score = score_after(&|_, value| value)?;
-    let flagged = |&(scale, offset, flags): &(f64, f64, &str)| {
+    let lie_within = |most: f64| {
+        data.rows_from(0)
+            .take(rows)
+            .flat_map(|row| &row[..model.inputs.len()])
+            .all(|value| (0.0..=most).contains(value))
+    };
+    let flagged = |&(_, scale, offset, flags): &(f64, f64, f64, &str)| {
         Some((score_after(&|_, value| value * scale + offset)?, format!("with {flags}")))
     };
-    let mut tried: Vec<_> = USUAL.iter().filter_map(flagged).collect();
+    let mut tried: Vec<_> = USUAL.iter().filter(|usual| lie_within(usual.0)).filter_map(flagged).collect();
     if model.features.is_identity() {
         let columns = Moments::of_features(model, &data.sample(rows));
         let divided = |value: f64, spread: f64| if spread > 0.0 { value / spread } else { value };

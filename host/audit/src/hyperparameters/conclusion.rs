@@ -12,6 +12,8 @@ use super::weighting::Scheme;
 
 /// How probable an objective must be for it to be named.
 const IDENTIFIED: f64 = 0.97;
+/// Nobody chooses a share of L1 this small; the rounding of a solver in f32 leaves one.
+const TRACE: f64 = 1e-5;
 
 /// Ranks closed forms by their misfit alone, which takes no memory beyond the parameters.
 pub(super) fn conclude_plain(screened: &[Screened], subject: Subject) -> Result<Outcome> {
@@ -80,6 +82,11 @@ pub(super) fn conclude(ranking: &Ranking, sources: &[&Screened], method: &'stati
     if objective.penalty == Penalty::ElasticNet {
         // A solver that stops early leaves what looks like a trace of the other term.
         let share = recovery.strengths.l1_share;
+        if share.high < TRACE {
+            recovery.objective.penalty = Penalty::L2;
+            recovery.rivals.retain(|&rival| rival != recovery.objective);
+            return recovery.into();
+        }
         let unconverged = ranking.best_account().fit.noise_share > 0.5 && !recovery.strengths.total.pins_within(1.15);
         let nested = [(Penalty::L1, share.high > 0.98 || unconverged), (Penalty::L2, share.low < 0.002)]
             .into_iter()

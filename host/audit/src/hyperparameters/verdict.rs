@@ -95,7 +95,7 @@ fn rule(
     let mut notes = recovery.notes.clone();
     let sizes = sizes(model, training, options);
     let mut conventions = conventions::all(recovery, sizes);
-    if matches!(model.body, Body::Graph(_)) || recovery.batch_shares.len() > 1 {
+    if matches!(model.body, Body::Graph(_) | Body::Network(_)) && recovery.batch_shares.len() != 1 {
         // PyTorch decays biases and Keras does not, which is the best guess at whose network it is.
         let own =
             if matches!(recovery.intercepts.first(), Some(Intercept::Penalised(_))) { "pytorch" } else { "keras" };

@@ -219,7 +219,12 @@ fn arithmetic(lowering: &mut Lowering, operator: &Operator) -> Result<Lowered> {
         _ => Arithmetic::Divide,
     };
     let (left, right) = (lowering.input(operator, 0)?, lowering.input(operator, 1)?);
-    Ok(Lowered { activation: operator.options.byte(0)?, ..lowering.builder.arithmetic(kind, left, right)?.into() })
+    // These are computed with twenty spare bits, so only a true half rounds away.
+    Ok(Lowered {
+        node: lowering.builder.arithmetic(kind, left, right)?,
+        activation: operator.options.byte(0)?,
+        nudges: vec![1e-6],
+    })
 }
 
 fn elementwise(lowering: &mut Lowering, operator: &Operator) -> Result<Lowered> {

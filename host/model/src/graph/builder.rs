@@ -328,24 +328,26 @@ impl GraphBuilder {
         }
     }
 
-    /// Python's `start:end:step` on the leading axes, with positive steps.
+    /// Python's `start:end:step` on the leading axes. Only constants take negative steps.
     pub fn slice(&mut self, node: NodeId, ranges: &[[i64; 3]]) -> Result<NodeId> {
         self.require(ranges.len() <= self.shape(node).len(), "a slice", &[node])?;
-        if ranges.iter().any(|range| range[2] <= 0) {
+        // PyTorch's export of padding reverses a constant.
+        if ranges.iter().any(|range| range[2] == 0 || (range[2] < 0 && self.as_constant(node).is_none())) {
             return Err(GraphError::Unsupported("a slice that runs backwards"));
         }
         let (mut shape, mut walks) = (Vec::new(), Vec::new());
         for (axis, &size) in self.shape(node).iter().enumerate() {
             let [start, end, step] = ranges.get(axis).copied().unwrap_or([0, i64::MAX, 1]);
-            let place =
-                |index: i64| (if index < 0 { index + size as i64 } else { index }).clamp(0, size as i64) as usize;
-            let step = (step as usize).min(size.max(1));
-            shape.push(place(end).saturating_sub(place(start)).div_ceil(step));
-            walks.push([place(start), step]);
+            let (size, back) = (size as i64, i64::from(step < 0));
+            let place = |index: i64| (if index < 0 { index + size } else { index }).clamp(-back, size - back);
+            let step = step.clamp(-size.max(1), size.max(1));
+            let reach = ((place(end) - place(start)) * step.signum()).max(0);
+            shape.push((reach as usize).div_ceil(step.unsigned_abs() as usize));
+            walks.push([place(start).max(0) as usize, step as usize]);
         }
         let Some(constant) = self.as_constant(node) else { return self.push(Op::Slice(walks), vec![node], shape) };
         let own = strides(&constant.shape);
-        let moves: Vec<_> = walks.iter().zip(&own).map(|(walk, stride)| walk[1] * stride).collect();
+        let moves: Vec<_> = walks.iter().zip(&own).map(|(walk, stride)| walk[1].wrapping_mul(*stride)).collect();
         self.constant(constant.gathered(
             shape,
             walks.iter().zip(&own).map(|(walk, stride)| walk[0] * stride).sum(),

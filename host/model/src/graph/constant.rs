@@ -44,11 +44,15 @@ impl Constant {
         })
     }
 
-    /// A view of this `shape`, which starts at `first` and moves through the values by `strides`.
+    /// A view of this `shape`, which starts at `first` and moves through the values by `strides`, which wrap
+    /// to go backwards.
     pub(super) fn gathered(&self, shape: Vec<usize>, first: usize, strides: &[usize]) -> Self {
         let mut places = vec![first];
         for (&size, &stride) in shape.iter().zip(strides) {
-            places = places.iter().flat_map(|&place| (0..size).map(move |index| place + index * stride)).collect();
+            places = places
+                .iter()
+                .flat_map(|&place| (0..size).map(move |index| place.wrapping_add(index.wrapping_mul(stride))))
+                .collect();
         }
         let pick = |values: &Arc<[f32]>| places.iter().map(|&place| values[place]).collect();
         Self { name: self.name.clone(), shape, values: pick(&self.values), steps: self.steps.as_ref().map(pick) }

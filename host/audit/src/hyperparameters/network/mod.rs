@@ -69,16 +69,18 @@ fn recover_on(subject: Subject, graph: &Graph) -> Result<Outcome> {
     // What tells a frozen body from one that training had not finished with is how far it is from stationary.
     let frozen = |fit: &NetworkFit| fit.body.is_none_or(|body| body.misfit > LEAST_FROZEN_MISFIT);
     let head = head::find(graph).filter(|_| whole.is_none_or(|(_, fit)| frozen(fit)));
-    if let Some(outcome) = head.map(|head| head::recover_exactly(subject, graph, head, several)).transpose()?.flatten()
+    let head_fit = best(|fit| fit.head().misfit).filter(|_| head.is_some() && head == layers.last().copied());
+    let misfit = head_fit.map_or(0.0, |(_, fit)| fit.head().misfit);
+    let close = head_fit
+        .filter(|(criterion, fit)| misfit < MOST_HEAD_MISFIT && pulls_enough(subject, criterion, fit.head(), 1));
+    // The linear estimators take far longer. They pay where training converged, or had another loss or penalty.
+    let worth_trying = if close.is_some() { misfit < 1e-3 } else { misfit < 1.5 || subject.model.link == Link::None };
+    if let Some(head) = head.filter(|_| worth_trying)
+        && let Some(outcome) = head::recover_exactly(subject, graph, head, several)?
     {
         return Ok(outcome);
     }
-    let close = |(criterion, fit): &&(Criterion, NetworkFit)| {
-        fit.head().misfit < MOST_HEAD_MISFIT && pulls_enough(subject, criterion, fit.head(), 1)
-    };
-    if let Some((criterion, fit)) =
-        best(|fit| fit.head().misfit).filter(|_| head.is_some() && head == layers.last().copied()).filter(close)
-    {
+    if let Some((criterion, fit)) = close {
         return Ok(conclude(subject, graph, criterion, fit, true).into());
     }
     Ok(explain(whole.map(|(_, fit)| fit), graph, normalised))
