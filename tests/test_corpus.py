@@ -111,7 +111,7 @@ def test_what_cannot_be_run_is_refused_with_its_cause(name, cause):
 def test_a_keras_file_discloses_its_training_and_its_export_does_not():
     found = finding("disclosure", find("resnet8.h5"))
     assert found["verdict"] == "leaks"
-    assert "l2 = 0.0001" in found["summary"] and "6.637" in found["summary"]
+    assert "l2 = 0.0001" in found["summary"] and "6.6368" in found["summary"]
     assert finding("disclosure", find("resnet8_int8.tflite"))["verdict"] == "resisted"
 
 

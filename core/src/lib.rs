@@ -3,6 +3,7 @@
 //! Nothing here allocates. The caller lends memory, a `const fn` beside each routine says how much it
 //! needs, and too little is [`Error::BufferTooSmall`].
 #![no_std]
+#![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
 pub mod algebra;

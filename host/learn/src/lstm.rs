@@ -11,12 +11,12 @@ pub(crate) fn lstm(
     each_step: &Finish,
 ) -> Result<Tensor> {
     let ((rows, steps, _), units) = (sequences.dims3()?, recurrent.dim(0)?);
-    let driven = dense([sequences, weights, biases], &Finish::NONE)?.reshape((rows, steps, 4 * units))?;
+    let driven = dense([sequences, weights, biases], &Finish::NONE, None)?.reshape((rows, steps, 4 * units))?;
     let no_biases = biases.zeros_like()?;
     let mut hidden = Tensor::zeros((rows, units), sequences.dtype(), sequences.device())?;
     let (mut cell, mut outputs) = (hidden.clone(), Vec::with_capacity(steps));
     for step in 0..steps {
-        let fed_back = dense([&hidden, recurrent, &no_biases], &Finish::NONE)?.reshape((rows, 4 * units))?;
+        let fed_back = dense([&hidden, recurrent, &no_biases], &Finish::NONE, None)?.reshape((rows, 4 * units))?;
         let gates = (driven.narrow(1, step, 1)?.squeeze(1)? + fed_back)?;
         let gate = |index: usize| gates.narrow(1, index * units, units);
         let kept = (sigmoid(&gate(1)?)? * cell)?;

@@ -47,11 +47,12 @@ pub fn evaluate_node(
     Ok(values)
 }
 
-/// As many rows as keep the largest tensor in a core's own cache.
+/// As many rows as keep the largest tensor in a core's own cache, and under the size at which candle starts
+/// threads of its own, which would spin against ours.
 pub(crate) fn batch_rows(graph: &Graph) -> usize {
     let largest =
         (0..graph.nodes.len()).filter(|&id| graph.constant(id).is_none()).map(|id| graph.nodes[id].size()).max();
-    ((1 << 16) / largest.unwrap_or(1)).clamp(1, 240)
+    (((1 << 16) - 1) / largest.unwrap_or(1)).clamp(1, 240)
 }
 
 pub(crate) fn features(model: &Model, data: &Dataset, rows: Range<usize>) -> candle_core::Result<Tensor> {

@@ -1,7 +1,9 @@
+use std::sync::{Arc, OnceLock};
+
 use candle_core::{D, Device, Result, Tensor, Var};
 use weightspill_model::graph::{Arithmetic, Finish, Graph, Node, NodeId, Op, Window};
 
-use crate::kernels::{self, LayerKind, Sliding};
+use crate::kernels::{self, LayerKind, Packed, Sliding};
 use crate::lstm::lstm;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +21,8 @@ pub struct Runner<'a> {
     constants: Vec<Option<Tensor>>,
     /// The last node that uses each.
     last_uses: Vec<NodeId>,
+    /// For each layer with no variables.
+    packed: Vec<OnceLock<Arc<Packed>>>,
 }
 
 /// Sees each layer's inputs.
@@ -39,7 +43,7 @@ impl<'a> Runner<'a> {
             .iter()
             .enumerate()
             .for_each(|(id, node)| node.inputs.iter().for_each(|&input| last_uses[input] = id));
-        Ok(Self { graph, precision, constants, last_uses })
+        Ok(Self { graph, precision, constants, last_uses, packed: vec![OnceLock::new(); graph.nodes.len()] })
     }
 
     /// Makes a constant a variable, so that gradients are taken in it.
@@ -63,7 +67,10 @@ impl<'a> Runner<'a> {
             let results = match &node.op {
                 op if op.is_layer() => {
                     observer.iter_mut().try_for_each(|observe| observe(id, inputs[0]))?;
-                    self.layer(node, &inputs, &finish)?
+                    self.layer(id, &inputs, &finish)?
+                }
+                Op::Arithmetic(Arithmetic::Add) if inputs.iter().all(|input| input.dims() == shape) => {
+                    kernels::add(inputs[0], inputs[1], &finish)?
                 }
                 Op::Lstm { cell_limit } => {
                     lstm([&inputs[0].flatten_to(1)?, inputs[1], inputs[2], inputs[3]], *cell_limit, &finish)?
@@ -83,8 +90,28 @@ impl<'a> Runner<'a> {
         Sliding::new(window, [images[1], images[2]], channels)
     }
 
-    fn layer(&self, node: &Node, inputs: &[&Tensor], finish: &Finish) -> Result<Tensor> {
-        let (rows, weights, biases) = (inputs[0], inputs[1], inputs[2]);
+    fn pack(&self, layer: &Node) -> Packed {
+        let [weights, biases] =
+            [1, 2].map(|place| self.graph.constant(layer.inputs[place]).expect("a layer's parameters are constants"));
+        let mut source = &self.graph.nodes[layer.inputs[0]];
+        let channels = source.shape[source.shape.len() - 1];
+        while matches!(source.op, Op::Reshape | Op::Transpose(_) | Op::Pad(_)) && source.finish == Finish::NONE {
+            source = &self.graph.nodes[source.inputs[0]];
+        }
+        match (&source.finish.quantise, &weights.steps) {
+            (Some(inputs), Some(steps))
+                if self.precision == Precision::Device && !matches!(layer.op, Op::Depthwise(_)) =>
+            {
+                Packed::quantised(inputs, [&weights.values, steps, &biases.values], channels)
+            }
+            _ => Packed::floats(&weights.values, &biases.values),
+        }
+    }
+
+    fn layer(&self, id: NodeId, inputs: &[&Tensor], finish: &Finish) -> Result<Tensor> {
+        let (node, rows, weights, biases) = (&self.graph.nodes[id], inputs[0], inputs[1], inputs[2]);
+        let is_fixed = !weights.is_variable() && !biases.is_variable();
+        let packed = is_fixed.then(|| self.packed[id].get_or_init(|| self.pack(node).into()).clone());
         let (channels, outputs) = (rows.dim(D::Minus1)?, biases.elem_count());
         match node.op {
             Op::Convolution(window) | Op::Depthwise(window) if weights.rank() == 4 || channels == 1 => kernels::layer(
@@ -92,6 +119,7 @@ impl<'a> Runner<'a> {
                 self.sliding(node, window, channels),
                 finish,
                 [rows, weights, biases],
+                packed,
             ),
             Op::Depthwise(window) => {
                 let repeated = match outputs / channels {
@@ -103,9 +131,10 @@ impl<'a> Runner<'a> {
                     self.sliding(node, window, outputs),
                     finish,
                     [&repeated, weights, biases],
+                    packed,
                 )
             }
-            _ => dense([rows, weights, biases], finish),
+            _ => dense([rows, weights, biases], finish, packed),
         }
     }
 
@@ -169,13 +198,14 @@ impl<'a> Runner<'a> {
 }
 
 /// A dense layer is a convolution with a window of one over an image of all the rows. The results are flat.
-pub(crate) fn dense(inputs: [&Tensor; 3], finish: &Finish) -> Result<Tensor> {
+pub(crate) fn dense(inputs: [&Tensor; 3], finish: &Finish, packed: Option<Arc<Packed>>) -> Result<Tensor> {
     let width = inputs[1].dim(0)?;
     kernels::layer(
         LayerKind::Convolution,
         Sliding::new(Window::SINGLE, [inputs[0].elem_count() / width, 1], width),
         finish,
         inputs,
+        packed,
     )
 }
 

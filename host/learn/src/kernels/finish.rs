@@ -1,9 +1,9 @@
 //! Clamping and rounding. The gradient passes straight through the rounding.
 
-use candle_core::{CpuStorage, CustomOp1, Layout, Result, Shape, Tensor};
+use candle_core::{CpuStorage, CustomOp1, CustomOp2, Layout, Result, Shape, Tensor};
 use weightspill_model::graph::Finish;
 
-use super::{flat, shaped_like, values};
+use super::{flat, shaped_like, values, vectorised};
 
 /// A [`Finish`] laid out for vector instructions.
 #[derive(Clone)]
@@ -70,7 +70,7 @@ impl CustomOp1 for Finisher {
 
     fn cpu_fwd(&self, storage: &CpuStorage, layout: &Layout) -> Result<(CpuStorage, Shape)> {
         let mut results = values(storage, layout)?.to_vec();
-        pulp::Arch::new().dispatch(
+        vectorised(
             #[inline(always)]
             || self.apply(&mut results),
         );
@@ -84,4 +84,49 @@ impl CustomOp1 for Finisher {
 
 pub(crate) fn finish(tensor: Tensor, finish: &Finish) -> Result<Tensor> {
     if *finish == Finish::NONE { Ok(tensor) } else { tensor.contiguous()?.apply_op1(Finisher::new(finish)) }
+}
+
+/// The sum of two tensors of one shape and its finish, in one pass: the join of a residual block.
+struct Add(Finisher);
+
+impl CustomOp2 for Add {
+    fn name(&self) -> &'static str {
+        "add"
+    }
+
+    fn cpu_fwd(
+        &self,
+        left: &CpuStorage,
+        layout: &Layout,
+        right: &CpuStorage,
+        right_layout: &Layout,
+    ) -> Result<(CpuStorage, Shape)> {
+        let (left, right) = (values(left, layout)?, values(right, right_layout)?);
+        let mut sums = vec![0.0; left.len()];
+        vectorised(
+            #[inline(always)]
+            || {
+                for ((sum, left), right) in sums.iter_mut().zip(left).zip(right) {
+                    *sum = left + right;
+                }
+                self.0.apply(&mut sums);
+            },
+        );
+        Ok((CpuStorage::F32(sums), layout.shape().clone()))
+    }
+
+    fn bwd(
+        &self,
+        left: &Tensor,
+        _: &Tensor,
+        results: &Tensor,
+        gradient: &Tensor,
+    ) -> Result<(Option<Tensor>, Option<Tensor>)> {
+        let gradient = self.0.bwd(left, results, gradient)?;
+        Ok((gradient.clone(), gradient))
+    }
+}
+
+pub(crate) fn add(left: &Tensor, right: &Tensor, finish: &Finish) -> Result<Tensor> {
+    left.contiguous()?.apply_op2(&right.contiguous()?, Add(Finisher::new(finish)))
 }

@@ -1,10 +1,13 @@
 //! Dense and convolutional layers as one candle operator, with their biases and finish.
 
+use std::sync::Arc;
+
 use candle_core::{CpuStorage, CustomOp3, Layout, Result, Shape, Tensor};
 use weightspill_model::graph::Finish;
 
 use super::finish::Finisher;
-use super::{Sliding, convolution, depthwise, flat, shaped_like, values};
+use super::tiles::Forward;
+use super::{Packed, Sliding, convolution, depthwise, flat, shaped_like, values};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum LayerKind {
@@ -13,10 +16,11 @@ pub(crate) enum LayerKind {
     Depthwise,
 }
 
-pub(super) struct Layer {
+struct Layer {
     kind: LayerKind,
-    pub sliding: Sliding,
-    pub finisher: Finisher,
+    sliding: Sliding,
+    finisher: Finisher,
+    packed: Option<Arc<Packed>>,
 }
 
 /// The gradients in a layer's images and weights. One that nothing needs is left empty.
@@ -25,17 +29,18 @@ pub(super) struct Gradients {
     pub weights: Vec<f32>,
 }
 
-/// The results, flat, for any number of images.
+/// The results, flat, for any number of images. `packed` saves laying out the same weights for every batch.
 pub(crate) fn layer(
     kind: LayerKind,
     sliding: Sliding,
     finish: &Finish,
     [images, weights, biases]: [&Tensor; 3],
+    packed: Option<Arc<Packed>>,
 ) -> Result<Tensor> {
     images.contiguous()?.apply_op3(
         &weights.contiguous()?,
         biases,
-        Layer { kind, sliding, finisher: Finisher::new(finish) },
+        Layer { kind, sliding, finisher: Finisher::new(finish), packed },
     )
 }
 
@@ -57,8 +62,17 @@ impl CustomOp3 for Layer {
             (values(images, image_layout)?, values(weights, weight_layout)?, values(biases, bias_layout)?);
         let length = images.len() / self.sliding.image_len() * self.sliding.starts.len() * biases.len();
         let mut results = vec![0.0; length];
-        let forward = Forward { layer: self, images, weights, biases, results: &mut results };
-        pulp::Arch::new().dispatch(forward);
+        let packed = self.packed.clone().unwrap_or_else(|| Packed::floats(weights, biases).into());
+        packed.run(Forward {
+            sliding: &self.sliding,
+            is_depthwise: self.kind == LayerKind::Depthwise,
+            outputs: biases.len(),
+            packed: &packed.values,
+            finisher: &self.finisher,
+            images,
+            padding: 0.0,
+            results: &mut results,
+        });
         Ok((CpuStorage::F32(results), length.into()))
     }
 
@@ -81,47 +95,5 @@ impl CustomOp3 for Layer {
         let tensor =
             |values: Vec<f32>, like: &Tensor| (!values.is_empty()).then(|| shaped_like(values, like)).transpose();
         Ok((tensor(found.images, images)?, tensor(found.weights, weights)?, tensor(sums, biases)?))
-    }
-}
-
-pub(super) struct Forward<'a> {
-    pub layer: &'a Layer,
-    pub images: &'a [f32],
-    pub weights: &'a [f32],
-    pub biases: &'a [f32],
-    pub results: &'a mut [f32],
-}
-
-impl pulp::WithSimd for Forward<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn with_simd<S: pulp::Simd>(self, simd: S) {
-        // As many sums as the registers hold: 32 of them with 16 lanes, and otherwise 16.
-        match (self.layer.kind, self.biases.len().div_ceil(S::F32_LANES)) {
-            (LayerKind::Depthwise, _) => depthwise::forward(simd, self),
-            (_, 1) => convolution::forward::<S, 8, 1>(simd, self),
-            (_, 4..) if S::F32_LANES == 16 => convolution::forward::<S, 6, 4>(simd, self),
-            _ if S::F32_LANES == 16 => convolution::forward::<S, 8, 2>(simd, self),
-            _ => convolution::forward::<S, 6, 2>(simd, self),
-        }
-    }
-}
-
-/// One vector from the start of `values`, with zeros past their end.
-#[inline(always)]
-pub(super) fn load<S: pulp::Simd>(simd: S, values: &[f32]) -> S::f32s {
-    match S::as_simd_f32s(values).0.first() {
-        Some(&whole) => whole,
-        None => simd.partial_load_f32s(values),
-    }
-}
-
-/// As much of a vector as `values` has room for.
-#[inline(always)]
-pub(super) fn store<S: pulp::Simd>(simd: S, values: &mut [f32], vector: S::f32s) {
-    match S::as_mut_simd_f32s(values).0.first_mut() {
-        Some(whole) => *whole = vector,
-        None => simd.partial_store_f32s(values, vector),
     }
 }

@@ -2,7 +2,7 @@
 
 use candle_core::{CpuStorage, CustomOp1, Layout, Result, Shape, Tensor};
 
-use super::{Sliding, flat, shaped_like, values};
+use super::{Sliding, flat, shaped_like, values, vectorised};
 
 struct Pool {
     sliding: Sliding,
@@ -59,7 +59,7 @@ impl CustomOp1 for Pool {
         let mut results = vec![self.fill(); images.len() * each];
         for (image, results) in images.zip(results.chunks_exact_mut(each)) {
             let image = sliding.pad(image, &mut canvas);
-            pulp::Arch::new().dispatch(
+            vectorised(
                 #[inline(always)]
                 || self.pool_image(image, &taps, results),
             );

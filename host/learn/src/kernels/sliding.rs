@@ -17,9 +17,11 @@ impl Sliding {
     pub fn new(window: Window, image: [usize; 2], channels: usize) -> Self {
         let (line, [height, width]) = (window.padded(image)[1] * channels, window.output(image));
         let grid = |counts: [usize; 2], steps: [usize; 2]| {
-            (0..counts[0] * counts[1])
-                .map(|index| index / counts[1] * steps[0] * line + index % counts[1] * steps[1] * channels)
-                .collect()
+            let mut places = Vec::with_capacity(counts[0] * counts[1]);
+            for row in 0..counts[0] {
+                places.extend((0..counts[1]).map(|column| row * steps[0] * line + column * steps[1] * channels));
+            }
+            places
         };
         let (run, across) =
             if window.dilation[1] == 1 { (window.size[1] * channels, 1) } else { (channels, window.size[1]) };
