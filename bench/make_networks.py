@@ -43,6 +43,7 @@ class Recipe:
     decay: float  # Keras's l2 or PyTorch's weight_decay
     decoupled: bool
     seed: int
+    spread: float = 0  # of the first weights, in PyTorch; zero for its default
 
     @property
     def rate(self) -> float:
@@ -59,6 +60,17 @@ def grid(seed: int) -> Iterator[Recipe]:
         width, batch, epochs = (int(rng.choice(options)) for options in ([24, 32, 48], [32, 64], [150, 250]))
         epochs = epochs // 2 if kind == "conv" else epochs
         yield Recipe(framework, kind, data, width, optimiser, batch, epochs, decay, decoupled, int(rng.integers(2**31)))
+
+
+def decoys(seed: int, count: int) -> Iterator[Recipe]:
+    """Networks with no penalty, trained briefly from small weights, which is when they look most as if they had one."""
+    rng = np.random.default_rng(seed)
+    for _ in range(count):
+        kind, data = str(rng.choice(KINDS)), str(rng.choice(["digits", "two-class", "regression"]))
+        data, optimiser = "digits" if kind == "conv" else data, str(rng.choice(OPTIMISERS + OPTIMISERS[2:]))
+        width, batch, epochs = (int(rng.choice(options)) for options in ([16, 32, 64], [32, 64], [3, 10, 30, 100]))
+        spread, own_seed = float(rng.choice([0, 0.05, 0.01])), int(rng.integers(2**31))
+        yield Recipe("pytorch", kind, data, width, optimiser, batch, epochs, 0, False, own_seed, spread)
 
 
 def load(recipe: Recipe) -> tuple[Array, Array, int]:
@@ -153,6 +165,8 @@ def train_pytorch(recipe: Recipe, x: Array, y: Array, outputs: int) -> Any:
     }[recipe.kind]()
     model = nn.Sequential(*layers)
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    for parameter in trained if recipe.spread else []:
+        nn.init.normal_(parameter, std=recipe.spread)
     optimiser: Any
     if recipe.optimiser.startswith("sgd"):
         optimiser = torch.optim.SGD(trained, recipe.rate, momentum=0.9, weight_decay=recipe.decay)
@@ -164,7 +178,7 @@ def train_pytorch(recipe: Recipe, x: Array, y: Array, outputs: int) -> Any:
     loss = {"digits": nn.CrossEntropyLoss, "two-class": nn.BCEWithLogitsLoss, "regression": nn.MSELoss}[recipe.data]()
     rows, labels = torch.tensor(x), torch.tensor(y) if outputs > 1 else torch.tensor(y).float()[:, None]
     for _ in range(recipe.epochs):
-        for batch in torch.randperm(len(y)).split(recipe.batch):
+        for batch in torch.split(torch.randperm(len(y)), recipe.batch):
             optimiser.zero_grad()
             loss(model(rows[batch]), labels[batch]).backward()
             optimiser.step()
@@ -192,10 +206,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("out", type=Path)
     parser.add_argument("--seed", type=int, required=True)
+    parser.add_argument("--decoys", type=int, metavar="N", help="instead, train N with no penalty for a few epochs")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
-    for index, recipe in enumerate(grid(args.seed)):
+    for index, recipe in enumerate(decoys(args.seed, args.decoys) if args.decoys else grid(args.seed)):
         folder = args.out / f"{index:02}-{recipe.framework}-{recipe.kind}"
         folder.mkdir(parents=True, exist_ok=True)
         x, y, outputs = load(recipe)

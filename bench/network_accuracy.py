@@ -47,6 +47,8 @@ def audit(program: Path, model: Path) -> Answer:
 
 
 def share(name: str, outcomes: list[bool], low: float = 0, high: float = 1) -> bool:
+    if not outcomes:
+        return True
     value = sum(outcomes) / len(outcomes)
     target = f"at least {low:.0%}" if low else f"at most {high:.0%}" if high < 1 else ""
     met = low <= value <= high
@@ -60,7 +62,9 @@ def main() -> None:
     parser.add_argument("--program", type=Path, default=Path("target/release/weightspill"))
     parser.add_argument("--verbose", action="store_true", help="list each answer")
     args = parser.parse_args()
-    answers = [audit(args.program, model) for kind in ("float", "int8") for model in sorted(args.cases.glob(f"*/{kind}.*"))]
+    answers = [
+        audit(args.program, model) for kind in ("float", "int8") for model in sorted(args.cases.glob(f"*/{kind}.*"))
+    ]
     for answer in answers if args.verbose else []:
         print(answer.model.parent.name, answer.model.stem, answer.recipe["decay"], answer.finding["summary"])
 

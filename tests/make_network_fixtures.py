@@ -73,14 +73,23 @@ def save_keras(name, model, rows, kinds):
     for kind in kinds:
         path = OUT / f"{name}_{kind}.tflite"
         path.write_bytes(convert(model, kind, rows))
-        expect(path.name, f"{name}.npz", *litert.run(path, rows, "BUILTIN_REF"), share=0.02 if kind == "hybrid" else 1e-4)
+        expect(
+            path.name, f"{name}.npz", *litert.run(path, rows, "BUILTIN_REF"), share=0.02 if kind == "hybrid" else 1e-4
+        )
 
 
 def export(name, module, rows, **options):
     torch.onnx.export(module.eval(), (torch.tensor(rows[:1]),), OUT / name, input_names=["x"], verbose=False, **options)
     # The exporter records this machine's paths in each node.
     proto = onnx.load(OUT / name, load_external_data=False)
-    for part in [proto.graph, *proto.graph.node, *proto.graph.value_info, *proto.graph.input, *proto.graph.output, *proto.graph.initializer]:
+    for part in [
+        proto.graph,
+        *proto.graph.node,
+        *proto.graph.value_info,
+        *proto.graph.input,
+        *proto.graph.output,
+        *proto.graph.initializer,
+    ]:
         part.ClearField("metadata_props")
     onnx.save(proto, OUT / name)
 
@@ -104,22 +113,36 @@ class Function(nn.Module):
 def keras_zoo():
     images = rng.uniform(0, 1, (8, 9, 8, 2)).astype(np.float32)
     x = given = keras.Input(images.shape[1:])
-    x = layers.Conv2D(5, (3, 2), padding="same", kernel_regularizer=keras.regularizers.l2(0.004))(layers.Rescaling(2, -1)(x))
+    x = layers.Conv2D(5, (3, 2), padding="same", kernel_regularizer=keras.regularizers.l2(0.004))(
+        layers.Rescaling(2, -1)(x)
+    )
     x = layers.ReLU(6)(layers.BatchNormalization()(x))
     x = layers.Add()([x, layers.DepthwiseConv2D(3, padding="same", activation="tanh")(x)])
     wide = layers.SeparableConv2D(4, 3, strides=2, padding="same", depth_multiplier=2)(x)
     x = layers.Concatenate()([layers.LeakyReLU(0.1)(wide), layers.AveragePooling2D(3, 2, "same")(x)])
-    x = keras.Sequential([layers.ZeroPadding2D(((1, 0), (0, 1))), layers.MaxPooling2D(2), layers.Conv2D(32, 2, activation="relu")])(x)
+    x = keras.Sequential(
+        [layers.ZeroPadding2D(((1, 0), (0, 1))), layers.MaxPooling2D(2), layers.Conv2D(32, 2, activation="relu")]
+    )(x)
     model = keras.Model(given, layers.Dense(3, "softmax")(layers.Dropout(0.25)(layers.GlobalAveragePooling2D()(x))))
     model.compile(keras.optimizers.Adam(0.002), "sparse_categorical_crossentropy")
     model.optimizer.build(model.trainable_variables[:1])
     save_keras("image", model, images, ["float", "float16", "hybrid", "int8", "uint8"])
 
     signals = rng.normal(size=(8, 12, 3)).astype(np.float32)
-    front = [keras.Input(signals.shape[1:]), layers.Conv1D(4, 3, padding="causal", dilation_rate=2), layers.MaxPooling1D(2)]
+    front = [
+        keras.Input(signals.shape[1:]),
+        layers.Conv1D(4, 3, padding="causal", dilation_rate=2),
+        layers.MaxPooling1D(2),
+    ]
     recurrent = [layers.LSTM(5, return_sequences=True), layers.LSTM(4), layers.Dense(3)]
     save_keras("sequence", keras.Sequential(front + recurrent), signals, [])
-    plain = [keras.Input(signals.shape[1:]), layers.Conv1D(4, 3, strides=2), layers.Permute((2, 1)), layers.Flatten(), layers.Dense(3, "sigmoid")]
+    plain = [
+        keras.Input(signals.shape[1:]),
+        layers.Conv1D(4, 3, strides=2),
+        layers.Permute((2, 1)),
+        layers.Flatten(),
+        layers.Dense(3, "sigmoid"),
+    ]
     save_keras("signal", keras.Sequential(plain), signals, ["float", "int8"])
 
     module = Function(lambda x, lstm, last: last(lstm(x)[0][:, -1]), nn.LSTM(3, 5, batch_first=True), nn.Linear(5, 3))
@@ -129,12 +152,22 @@ def keras_zoo():
     export("signal_torch.onnx", module, signals.transpose(0, 2, 1), external_data=False)
     steps = pd.DataFrame(signals.reshape(-1, 3), columns=["ax", "ay", "az"])
     steps.assign(take=np.arange(96) // 24, label=0).to_csv(OUT / "log.csv", index=False)
-    outputs.append({"model": "signal_torch.onnx", "data": "log.csv", "flags": ["--window", "12", "--recording", "take"], "step": 0, "share": 1e-4,
-                    "values": listed(run_onnx("signal_torch.onnx", signals.transpose(0, 2, 1)))})
+    outputs.append(
+        {
+            "model": "signal_torch.onnx",
+            "data": "log.csv",
+            "flags": ["--window", "12", "--recording", "take"],
+            "step": 0,
+            "share": 1e-4,
+            "values": listed(run_onnx("signal_torch.onnx", signals.transpose(0, 2, 1))),
+        }
+    )
 
     # These take channels first, and are given channels last.
     turned = np.ascontiguousarray(images.transpose(0, 3, 1, 2))
-    module = nn.Sequential(nn.Conv2d(2, 6, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(96, 3), nn.LogSoftmax(1))
+    module = nn.Sequential(
+        nn.Conv2d(2, 6, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(96, 3), nn.LogSoftmax(1)
+    )
     export("image_external.onnx", module, turned, external_data=True)
     export("image_torch.onnx", module, turned, external_data=False)
     with tempfile.TemporaryDirectory() as folder:
@@ -189,7 +222,15 @@ def operator_gradients():
         weights = [weight for key, weight in module.named_parameters() if "weight" in key and weight.dim() > 1]
         # These do not depend on how a tensor's axes are ordered.
         summaries = [listed([(weight * weight.grad).sum().item(), weight.grad.norm().item()]) for weight in weights]
-        gradients.append({"model": f"op_{name}.onnx", "x": listed(rows), "y": listed(y.detach()), "dx": listed(x.grad), "dw": summaries})
+        gradients.append(
+            {
+                "model": f"op_{name}.onnx",
+                "x": listed(rows),
+                "y": listed(y.detach()),
+                "dx": listed(x.grad),
+                "dw": summaries,
+            }
+        )
 
 
 def weight_decay():
@@ -205,7 +246,9 @@ def weight_decay():
         ("real", 2, None, "mse", nn.MSELoss()),
     ):
         y = targets[data]
-        model = keras.Sequential([keras.Input((5,)), layers.Dense(width, link, kernel_regularizer=keras.regularizers.l2(0.03))])
+        model = keras.Sequential(
+            [keras.Input((5,)), layers.Dense(width, link, kernel_regularizer=keras.regularizers.l2(0.03))]
+        )
         model.compile(keras.optimizers.SGD(0.1, 0.9), loss)
         for _ in range(600):
             model.train_on_batch(x, y)
@@ -223,14 +266,23 @@ def weight_decay():
     x, y = datasets.load_digits(return_X_y=True)
     np.savez_compressed(OUT / "digits.npz", x=x[:640].astype(np.uint8).reshape(-1, 8, 8), y=y[:640].astype(np.uint8))
     x, y = (x[:640] / 16).astype(np.float32), y[:640]
-    for name, kind, decay in (("dense", "dense", 0.004), ("head", "head", 0.01), ("conv", "conv", 0.01), ("plain", "dense", 0)):
+    for name, kind, decay in (
+        ("dense", "dense", 0.004),
+        ("head", "head", 0.01),
+        ("conv", "conv", 0.01),
+        ("plain", "dense", 0),
+    ):
         recipe = make_networks.Recipe("keras", kind, "digits", 24, "adam-cosine", 32, 300, decay, False, 0)
-        (OUT / f"digits_{name}.tflite").write_bytes(make_networks.to_tflite(make_networks.train_keras(recipe, x, y, 10), x))
+        (OUT / f"digits_{name}.tflite").write_bytes(
+            make_networks.to_tflite(make_networks.train_keras(recipe, x, y, 10), x)
+        )
 
 
 def other_files():
     table = pd.read_csv(OUT.with_name("two.csv"))
-    table.set_axis(table.index * 2 + 7).sample(frac=1, random_state=0).sort_index().to_parquet(OUT / "two.parquet", index=True)
+    table.set_axis(table.index * 2 + 7).sample(frac=1, random_state=0).sort_index().to_parquet(
+        OUT / "two.parquet", index=True
+    )
     x, y = table.to_numpy()[:, :5], table["target"]
     network = MLPClassifier([4], "tanh", solver="lbfgs", alpha=0.8, max_iter=5000, random_state=0).fit(x, y)
     # The converter compiles in the current folder.
@@ -241,10 +293,14 @@ def other_files():
 
     angles = rng.uniform(0, 6, (8, 1)).astype(np.float32)
     np.savez(OUT / "sine.npz", x=angles, y=np.sin(angles[:, 0]))
-    (OUT / "sine.tflite").write_bytes(convert(keras.Sequential([layers.Dense(3, "relu"), layers.Dense(1)]), "int8", angles))
+    (OUT / "sine.tflite").write_bytes(
+        convert(keras.Sequential([layers.Dense(3, "relu"), layers.Dense(1)]), "int8", angles)
+    )
     place = ["--rename-section", ".data=.rodata,alloc,load,readonly,data,contents", "--change-addresses", "0x0800fff0"]
     for target, suffix in (("elf32-little", "elf"), ("ihex", "hex")):
-        subprocess.run(["objcopy", "-I", "binary", "-O", target, *place, "sine.tflite", f"sine.{suffix}"], cwd=OUT, check=True)
+        subprocess.run(
+            ["objcopy", "-I", "binary", "-O", target, *place, "sine.tflite", f"sine.{suffix}"], cwd=OUT, check=True
+        )
 
 
 keras_zoo()
@@ -252,4 +308,6 @@ operator_gradients()
 weight_decay()
 other_files()
 for name, entries in (("outputs", outputs), ("gradients", gradients), ("decays", decays)):
-    (OUT / f"{name}.json").write_text("[\n" + ",\n".join(json.dumps(entry, separators=(",", ":")) for entry in entries) + "\n]\n")
+    (OUT / f"{name}.json").write_text(
+        "[\n" + ",\n".join(json.dumps(entry, separators=(",", ":")) for entry in entries) + "\n]\n"
+    )

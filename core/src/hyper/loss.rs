@@ -80,6 +80,25 @@ impl<T: Real> RowLoss<'_, T> {
         Ok((sign, weight * self.scale))
     }
 
+    /// One row's loss.
+    pub fn value(&self, scores: &[T], targets: &[T], weight: T) -> Result<T> {
+        let (zero, one, half) = (T::zero(), T::one(), T::of(0.5));
+        let largest = scores.iter().fold(T::neg_infinity(), |largest, &score| largest.max(score));
+        let ln_total = largest + scores.iter().fold(zero, |total, &score| total + (score - largest).exp()).ln();
+        scores.iter().enumerate().try_fold(zero, |sum, (output, &score)| {
+            let (target, class_weight) = self.target(targets, output, scores.len())?;
+            let short = (one - target * score).max(zero);
+            let own = match self.loss {
+                Loss::Squared => half * (score - target) * (score - target),
+                Loss::Hinge => short,
+                Loss::SquaredHinge => short * short,
+                Loss::Logistic => (-target * score).max(zero) + (one + (-score.abs()).exp()).ln(),
+                Loss::Softmax => target.max(zero) * (ln_total - score),
+            };
+            Ok(sum + own * weight * class_weight)
+        })
+    }
+
     /// Replaces a row's scores with the loss's derivatives in them, and writes the [`Loss::pair_count`] second ones.
     pub fn differentiate(&self, scores: &mut [T], targets: &[T], weight: T, curvatures: &mut [T]) -> Result<()> {
         let (zero, one, outputs) = (T::zero(), T::one(), scores.len());

@@ -43,14 +43,26 @@ pub fn parameters(graph: &Graph, layer: NodeId) -> Vec<f64> {
     by_output(weights, biases)
 }
 
-/// One pass forwards and backwards, for these layers of a graph that takes `model`'s features.
+/// The reverse of [`parameters`].
+pub fn set_parameters(graph: &mut Graph, layer: NodeId, parameters: &[f64]) {
+    let [weights, biases] = [1, 2].map(|place| graph.nodes[layer].inputs[place]);
+    let width = parameters.len() / graph.nodes[biases].size();
+    for (node, columns) in [(weights, 0..width - 1), (biases, width - 1..width)] {
+        if let Op::Constant(constant) = &mut graph.nodes[node].op {
+            let column = |column: usize| parameters[column..].iter().step_by(width).map(|&value| value as f32);
+            (constant.values, constant.steps) = (columns.flat_map(column).collect(), None);
+        }
+    }
+}
+
+/// One pass forwards and backwards, for these layers of a graph that takes `model`'s features, and the summed loss.
 pub fn gradients(
     graph: &Graph,
     layers: &[NodeId],
     model: &Model,
     data: &Dataset,
     loss: RowLoss<f64>,
-) -> Result<Vec<LayerEvidence>> {
+) -> Result<(Vec<LayerEvidence>, f64)> {
     let mut runner = Runner::new(graph, Precision::Float)?;
     let mut variables = |&layer: &NodeId| {
         Ok([runner.variable(graph.nodes[layer].inputs[1])?, runner.variable(graph.nodes[layer].inputs[2])?])
@@ -60,25 +72,29 @@ pub fn gradients(
     let sum_group = |group: usize| {
         let mut sums: Vec<[Vec<f32>; 2]> =
             variables.iter().map(|pair| pair.each_ref().map(|variable| vec![0.0; variable.elem_count()])).collect();
+        let mut total = 0.0;
         for first in (group * batch..data.rows()).step_by(GROUPS * batch) {
-            let found =
-                pulled_loss(&runner, graph, model, data, first..data.rows().min(first + batch), loss)?.backward()?;
+            let (pulled, value) =
+                pulled_loss(&runner, graph, model, data, first..data.rows().min(first + batch), loss)?;
+            let found = pulled.backward()?;
+            total += value;
             for (sum, variable) in sums.iter_mut().flatten().zip(variables.iter().flatten()) {
                 found.get(variable).map(flat).transpose()?.into_iter().for_each(|gradient| merge(sum, &gradient));
             }
         }
-        Ok(sums)
+        Ok((sums, total))
     };
     let groups = (0..GROUPS).into_par_iter().map(sum_group).collect::<Result<Vec<_>>>()?;
     let evidence = |(index, &node): (usize, &NodeId)| {
-        let gradients = groups.iter().flat_map(|sums| by_output(&sums[index][0], &sums[index][1])).collect();
+        let gradients = groups.iter().flat_map(|(sums, _)| by_output(&sums[index][0], &sums[index][1])).collect();
         let parameters = parameters(graph, node);
         LayerEvidence { node, width: parameters.len() / variables[index][1].elem_count(), parameters, gradients }
     };
-    Ok(layers.iter().enumerate().map(evidence).collect())
+    Ok((layers.iter().enumerate().map(evidence).collect(), groups.iter().map(|(_, total)| total).sum()))
 }
 
 /// A number with the loss's gradient: the scores times the loss's derivatives in them, which the core supplies.
+/// And the loss itself.
 fn pulled_loss(
     runner: &Runner,
     graph: &Graph,
@@ -86,17 +102,18 @@ fn pulled_loss(
     data: &Dataset,
     rows: Range<usize>,
     loss: RowLoss<f64>,
-) -> Result<Tensor> {
+) -> Result<(Tensor, f64)> {
     let scores = runner.run(&features(model, data, rows.clone())?, graph.link().1, None)?;
     let (outputs, mut slopes) =
         (scores.dim(1)?, flat(&scores.detach())?.into_iter().map(f64::from).collect::<Vec<_>>());
-    let mut curvatures = vec![0.0; loss.loss.pair_count(outputs)];
+    let (mut curvatures, mut value) = (vec![0.0; loss.loss.pair_count(outputs)], 0.0);
     for (slopes, row) in slopes.chunks_exact_mut(outputs).zip(data.rows_from(rows.start)) {
+        value += loss.value(slopes, data.targets(row), data.weight(row))?;
         loss.differentiate(slopes, data.targets(row), data.weight(row), &mut curvatures)?;
     }
     let slopes =
         Tensor::from_iter(slopes.into_iter().map(|slope| slope as f32), &Device::Cpu)?.reshape(scores.shape())?;
-    Ok((scores * slopes)?.sum_all()?)
+    Ok(((scores * slopes)?.sum_all()?, value))
 }
 
 /// For each layer, the mean of `x x'` over its windows, each with a 1 appended; empty where that is not taken.

@@ -1,7 +1,9 @@
-//! What the host supplies to the core from libraries: fast linear algebra and linear programs.
+//! The host's solvers: fast linear algebra and linear programs behind the core's traits, and descent.
 
 mod algebra;
 mod balance;
+mod descent;
 
 pub use algebra::Faer;
 pub use balance::Simplex;
+pub use descent::fall;

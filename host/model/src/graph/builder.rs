@@ -1,13 +1,10 @@
 //! Building a graph whose shapes are known to agree, so that running it cannot go out of bounds.
 
-use std::sync::Arc;
-
-use super::constant::strides;
 use super::{Arithmetic, Constant, Finish, Graph, Node, NodeId, Op, Window, work};
 
 /// The most values that one row may take in one tensor.
 pub const MOST_ROW_VALUES: usize = 1 << 24;
-const MOST_VALUES: usize = 1 << 28;
+pub(super) const MOST_VALUES: usize = 1 << 28;
 const MOST_WORK: usize = 1 << 34;
 const MOST_NODES: usize = 1 << 15;
 const MOST_AXES: usize = 6;
@@ -29,12 +26,12 @@ pub(super) type Result<T> = std::result::Result<T, GraphError>;
 /// Operators on constants alone are worked out at once, so weights may be reshaped and transposed freely.
 #[derive(Default)]
 pub struct GraphBuilder {
-    nodes: Vec<Node>,
-    values: usize,
+    pub(super) nodes: Vec<Node>,
+    pub(super) values: usize,
     work: usize,
 }
 
-fn count(shape: &[usize]) -> usize {
+pub(super) fn count(shape: &[usize]) -> usize {
     shape.iter().fold(1usize, |count, &size| count.saturating_mul(size))
 }
 
@@ -58,12 +55,12 @@ impl GraphBuilder {
         if let Op::Constant(constant) = &self.nodes[node].op { Some(constant) } else { None }
     }
 
-    fn require(&self, holds: bool, what: &str, nodes: &[NodeId]) -> Result<()> {
+    pub(super) fn require(&self, holds: bool, what: &str, nodes: &[NodeId]) -> Result<()> {
         let shapes = || nodes.iter().map(|&node| self.shape(node)).collect::<Vec<_>>();
         if holds { Ok(()) } else { Err(GraphError::Shape(format!("{what} does not fit the shapes {:?}", shapes()))) }
     }
 
-    fn push(&mut self, op: Op, inputs: Vec<NodeId>, shape: Vec<usize>) -> Result<NodeId> {
+    pub(super) fn push(&mut self, op: Op, inputs: Vec<NodeId>, shape: Vec<usize>) -> Result<NodeId> {
         let is_constant = matches!(op, Op::Constant(_));
         if !is_constant && !inputs.is_empty() && inputs.iter().all(|&input| self.as_constant(input).is_some()) {
             return Err(GraphError::Unsupported("this arithmetic on constants alone"));
@@ -107,61 +104,6 @@ impl GraphBuilder {
 
     pub fn scalar(&mut self, value: f64) -> Result<NodeId> {
         self.constant(Constant::new("", vec![1], [value]))
-    }
-
-    /// A dense or convolutional layer. Without biases it gets zeros.
-    pub fn layer(&mut self, op: Op, rows: NodeId, weights: NodeId, biases: Option<NodeId>) -> Result<NodeId> {
-        if [Some(weights), biases].iter().flatten().any(|&node| self.as_constant(node).is_none()) {
-            return Err(GraphError::Unsupported("a layer whose weights depend on the input"));
-        }
-        let (input, kernel) = (self.shape(rows).to_vec(), self.shape(weights).to_vec());
-        let (channels, outputs) = (input.last().copied().unwrap_or(0), kernel.last().copied().unwrap_or(0));
-        let (fits, mut shape) = match &op {
-            Op::Convolution(window) => {
-                (kernel == [window.size[0], window.size[1], channels, outputs], self.slid(rows, window, outputs)?)
-            }
-            Op::Depthwise(window) => (
-                kernel == [window.size[0], window.size[1], outputs] && outputs.is_multiple_of(channels),
-                self.slid(rows, window, outputs)?,
-            ),
-            _ => (kernel == [channels, outputs], input),
-        };
-        self.require(fits && channels > 0 && outputs > 0, op.name(), &[rows, weights])?;
-        let biases = match biases {
-            Some(biases) => self.reshape(biases, vec![outputs])?,
-            None => self.constant(Constant::new("", vec![outputs], std::iter::repeat_n(0.0, outputs)))?,
-        };
-        shape.pop();
-        shape.push(outputs);
-        self.push(op, vec![rows, weights, biases], shape)
-    }
-
-    /// The height and width of a node that holds images.
-    pub fn image_size(&self, node: NodeId) -> Result<[usize; 2]> {
-        self.require(self.shape(node).len() == 4, "an operator on images", &[node])?;
-        Ok([self.shape(node)[1], self.shape(node)[2]])
-    }
-
-    fn slid(&self, images: NodeId, window: &Window, channels: usize) -> Result<Vec<usize>> {
-        let image = self.image_size(images)?;
-        let (padded, [height, width]) = (window.padded(image), window.output(image));
-        if count(&[padded[0], padded[1], channels.max(self.shape(images)[3])]) > MOST_ROW_VALUES {
-            return Err(GraphError::TooLarge(MOST_ROW_VALUES, "values in a padded image"));
-        }
-        Ok(vec![self.shape(images)[0], height, width, channels])
-    }
-
-    /// A max pool, or an average that does or does not count the padding.
-    pub fn pool(&mut self, images: NodeId, window: Window, average: Option<bool>) -> Result<NodeId> {
-        let shape = self.slid(images, &window, self.shape(images).last().copied().unwrap_or(0))?;
-        let always_sees_a_pixel =
-            window.dilation == [1, 1] && (0..4).all(|side| window.padding[side / 2][side % 2] < window.size[side / 2]);
-        self.require(always_sees_a_pixel, "a pool's padding or dilation", &[images])?;
-        self.push(
-            average.map_or(Op::MaxPool(window), |counts_padding| Op::AveragePool { window, counts_padding }),
-            vec![images],
-            shape,
-        )
     }
 
     /// An axis that may count from the end.
@@ -296,127 +238,6 @@ impl GraphBuilder {
         };
         self.nodes[id].finish = Finish { clamp, ..finish };
         Ok(id)
-    }
-
-    pub fn reshape(&mut self, node: NodeId, shape: Vec<usize>) -> Result<NodeId> {
-        self.require(count(&shape) == count(self.shape(node)), &format!("reshaping to {shape:?}"), &[node])?;
-        match self.as_constant(node) {
-            _ if shape == self.shape(node) => Ok(node),
-            Some(constant) => self.constant(Constant { shape, ..constant.clone() }),
-            None => self.push(Op::Reshape, vec![node], shape),
-        }
-    }
-
-    pub fn transpose(&mut self, node: NodeId, order: &[usize]) -> Result<NodeId> {
-        let rank = self.shape(node).len();
-        self.require(
-            order.len() == rank && (0..rank).all(|axis| order.contains(&axis)),
-            &format!("the axis order {order:?}"),
-            &[node],
-        )?;
-        let permuted = |values: &[usize]| order.iter().map(|&axis| values[axis]).collect::<Vec<_>>();
-        let (shape, own) = (permuted(self.shape(node)), self.nodes[node].clone());
-        match &own.op {
-            _ if order.is_sorted() => Ok(node),
-            Op::Constant(constant) => self.constant(constant.gathered(shape, 0, &permuted(&strides(&constant.shape)))),
-            // Formats with channels first transpose around every layer, and those cancel.
-            Op::Transpose(earlier) => {
-                let joined = self.transpose(own.inputs[0], &permuted(earlier))?;
-                self.finish(joined, own.finish)
-            }
-            _ => self.push(Op::Transpose(order.to_vec()), vec![node], shape),
-        }
-    }
-
-    /// Python's `start:end:step` on the leading axes. Only constants take negative steps.
-    pub fn slice(&mut self, node: NodeId, ranges: &[[i64; 3]]) -> Result<NodeId> {
-        self.require(ranges.len() <= self.shape(node).len(), "a slice", &[node])?;
-        // PyTorch's export of padding reverses a constant.
-        if ranges.iter().any(|range| range[2] == 0 || (range[2] < 0 && self.as_constant(node).is_none())) {
-            return Err(GraphError::Unsupported("a slice that runs backwards"));
-        }
-        let (mut shape, mut walks) = (Vec::new(), Vec::new());
-        for (axis, &size) in self.shape(node).iter().enumerate() {
-            let [start, end, step] = ranges.get(axis).copied().unwrap_or([0, i64::MAX, 1]);
-            let (size, back) = (size as i64, i64::from(step < 0));
-            let place = |index: i64| (if index < 0 { index + size } else { index }).clamp(-back, size - back);
-            let step = step.clamp(-size.max(1), size.max(1));
-            let reach = ((place(end) - place(start)) * step.signum()).max(0);
-            shape.push((reach as usize).div_ceil(step.unsigned_abs() as usize));
-            walks.push([place(start).max(0) as usize, step as usize]);
-        }
-        let Some(constant) = self.as_constant(node) else { return self.push(Op::Slice(walks), vec![node], shape) };
-        let own = strides(&constant.shape);
-        let moves: Vec<_> = walks.iter().zip(&own).map(|(walk, stride)| walk[1].wrapping_mul(*stride)).collect();
-        self.constant(constant.gathered(
-            shape,
-            walks.iter().zip(&own).map(|(walk, stride)| walk[0] * stride).sum(),
-            &moves,
-        ))
-    }
-
-    pub fn pad(&mut self, node: NodeId, zeros: Vec<[usize; 2]>) -> Result<NodeId> {
-        self.require(zeros.len() == self.shape(node).len(), "padding", &[node])?;
-        let shape = self
-            .shape(node)
-            .iter()
-            .zip(&zeros)
-            .map(|(size, [before, after])| size.saturating_add(*before).saturating_add(*after))
-            .collect();
-        self.push(Op::Pad(zeros), vec![node], shape)
-    }
-
-    pub fn concatenate(&mut self, nodes: &[NodeId], axis: i64) -> Result<NodeId> {
-        self.require(!nodes.is_empty(), "concatenating", nodes)?;
-        let (axis, mut shape) = (self.axis(nodes[0], axis)?, self.shape(nodes[0]).to_vec());
-        let agrees = |own: &[usize]| {
-            own.len() == shape.len() && (0..own.len()).all(|other| other == axis || own[other] == shape[other])
-        };
-        self.require(
-            nodes.iter().all(|&node| agrees(self.shape(node)) && !self.shape(node).contains(&0)),
-            "concatenating",
-            nodes,
-        )?;
-        shape[axis] = nodes.iter().map(|&node| self.shape(node)[axis]).sum();
-        let Some(parts) = nodes.iter().map(|&node| self.as_constant(node)).collect::<Option<Vec<_>>>() else {
-            return self.push(Op::Concatenate(axis), nodes.to_vec(), shape);
-        };
-        if count(&shape) > MOST_VALUES - self.values {
-            return Err(GraphError::TooLarge(MOST_VALUES, "values in a network"));
-        }
-        let outer = count(&shape[..axis]);
-        let join = |parts: Vec<&Arc<[f32]>>| -> Arc<[f32]> {
-            (0..outer)
-                .flat_map(|row| {
-                    parts.iter().flat_map(move |part| &part[row * (part.len() / outer)..][..part.len() / outer])
-                })
-                .copied()
-                .collect()
-        };
-        let steps = parts.iter().map(|part| part.steps.as_ref()).collect::<Option<_>>().map(join);
-        self.constant(Constant {
-            name: parts[0].name.clone(),
-            shape,
-            values: join(parts.iter().map(|part| &part.values).collect()),
-            steps,
-        })
-    }
-
-    /// See [`Op::Lstm`].
-    pub fn lstm(&mut self, inputs: [NodeId; 4], cell_limit: f32, finish: Finish) -> Result<NodeId> {
-        let (mut shape, units) = (self.shape(inputs[0]).to_vec(), self.shape(inputs[2]).first().copied().unwrap_or(0));
-        let expected = [vec![shape.pop().unwrap_or(0), 4 * units], vec![units, 4 * units], vec![4 * units]];
-        let fits = inputs[1..]
-            .iter()
-            .zip(&expected)
-            .all(|(&node, shape)| self.as_constant(node).is_some_and(|constant| constant.shape == *shape));
-        self.require(fits && shape.len() == 2 && cell_limit > 0.0, "an LSTM", &inputs)?;
-        shape.push(units);
-        let lstm = self.push(Op::Lstm { cell_limit }, inputs.to_vec(), shape)?;
-        // Checked as any finish is, and then applied inside the recurrence.
-        self.finish(lstm, finish.clone())?;
-        self.nodes[lstm].finish = finish;
-        Ok(lstm)
     }
 
     /// The graph of what `output` depends on.

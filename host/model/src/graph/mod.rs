@@ -5,6 +5,8 @@
 
 mod builder;
 mod constant;
+mod layers;
+mod rearranging;
 mod shorthand;
 mod window;
 

@@ -60,7 +60,7 @@ impl LayerFit {
         const STUDENT: f64 = 2.4;
         let by_chance = STUDENT * self.scatter * if sampled { 1.0 } else { self.misfit.min(1.0) };
         // Weights that are still growing add to the estimate, by about this much of the misfit at most.
-        let drift = self.strength * (0.5 * self.misfit + 1e-4);
+        let drift = self.strength * (0.5 * self.misfit + 1e-4).min(0.3);
         Range::around(self.strength, by_chance.hypot(drift))
     }
 }
@@ -74,7 +74,7 @@ impl NetworkFit {
             .collect::<Result<Vec<_>>>()?;
         let whole = LayerFit::new(&products);
         let leftover = |layer: &LayerEvidence| {
-            let each = slopes(layer, intercept).into_iter().zip(total(&layer.gradients));
+            let each = penalty_slopes(layer, intercept).into_iter().zip(total(&layer.gradients));
             each.map(|(slope, gradient)| (gradient + whole.strength * slope).abs()).fold(0.0, f64::max)
         };
         Ok(Self {
@@ -105,20 +105,20 @@ impl NetworkFit {
     }
 }
 
-fn slopes(layer: &LayerEvidence, intercept: Intercept) -> Vec<f64> {
+pub(super) fn penalty_slopes(layer: &LayerEvidence, intercept: Intercept) -> Vec<f64> {
     let roles = roles(layer.width - 1, layer.parameters.len() / layer.width, intercept);
     roles.zip(&layer.parameters).map(|(role, &value)| role.penalty_slopes(value)[1]).collect()
 }
 
 /// The gradient over all groups.
-fn total(groups: &[f64]) -> Vec<f64> {
+pub(super) fn total(groups: &[f64]) -> Vec<f64> {
     let mut total = vec![0.0; groups.len() / GROUPS];
     groups.chunks_exact(total.len()).for_each(|group| weightspill_core::hyper::merge(&mut total, group));
     total
 }
 
 fn products(layer: &LayerEvidence, moments: &[f64], intercept: Intercept) -> Result<Products> {
-    let (mut slopes, mut gradients) = (slopes(layer, intercept), layer.gradients.clone());
+    let (mut slopes, mut gradients) = (penalty_slopes(layer, intercept), layer.gradients.clone());
     // Biases that are all zero were never trained.
     if layer.parameters.chunks_exact(layer.width).all(|row| row[layer.width - 1] == 0.0) {
         gradients.chunks_exact_mut(layer.width).for_each(|row| row[layer.width - 1] = 0.0);

@@ -3,6 +3,7 @@
 mod batch_size;
 pub(super) mod head;
 mod layer_fits;
+mod settling;
 
 use weightspill_core::hyper::{FeatureMap, Intercept, Loss, Objective, Penalty, Range};
 use weightspill_learn::{Result, stationarity};
@@ -20,8 +21,11 @@ const BUDGET: usize = 150_000_000_000;
 /// The rows on which the layers' inputs are measured.
 const MOMENT_ROWS: usize = 2000;
 
-/// Unpenalised networks come to look stationary as their weights grow, but stay well above this misfit.
-const MOST_MISFIT: f64 = 0.6;
+/// Unpenalised networks come to look stationary as their weights grow, but stay above this misfit.
+const CLOSE_MISFIT: f64 = 0.2;
+/// Up to this one, a network is believed if training on gains less than [`MOST_GAIN`].
+const MOST_MISFIT: f64 = 4.0;
+const MOST_GAIN: f64 = 0.04;
 /// One layer has no others to agree with, so it must fit closely.
 const MOST_HEAD_MISFIT: f64 = 0.12;
 /// Earlier layers that fit this well were trained along with the head.
@@ -52,7 +56,8 @@ fn recover_on(subject: Subject, graph: &Graph) -> Result<Outcome> {
     if !layers.is_empty() && subject.options.penalty.is_none_or(|penalty| penalty == Penalty::L2) {
         let moments = stationarity::input_moments(graph, &layers, subject.model, &subject.data.sample(MOMENT_ROWS))?;
         for criterion in criteria(subject) {
-            let evidence = stationarity::gradients(graph, &layers, subject.model, subject.data, criterion.row_loss())?;
+            let (evidence, _) =
+                stationarity::gradients(graph, &layers, subject.model, subject.data, criterion.row_loss())?;
             for intercept in [Intercept::Free, Intercept::Penalised(1.0)] {
                 fits.push((criterion.clone(), NetworkFit::new(&evidence, &moments, intercept)?));
             }
@@ -61,8 +66,8 @@ fn recover_on(subject: Subject, graph: &Graph) -> Result<Outcome> {
     let best = |misfit: fn(&NetworkFit) -> f64| fits.iter().min_by(|a, b| misfit(&a.1).total_cmp(&misfit(&b.1)));
     let whole = best(|fit| fit.whole.misfit);
     let several = graph.trained().count() > 1;
-    if let Some((criterion, fit)) =
-        whole.filter(|(criterion, fit)| several && layers.len() > 1 && is_stationary(subject, criterion, fit))
+    if let Some((criterion, fit)) = whole.filter(|_| layers.len() > 1)
+        && is_stationary(subject, graph, criterion, fit)?
     {
         return Ok(conclude(subject, graph, criterion, fit, false).into());
     }
@@ -108,10 +113,18 @@ fn readable_layers(graph: &Graph) -> (Vec<NodeId>, bool) {
     (layers().filter(|&node| node > last_normalised).collect(), layers().any(|node| node < last_normalised))
 }
 
-fn is_stationary(subject: Subject, criterion: &Criterion, fit: &NetworkFit) -> bool {
-    fit.whole.misfit < MOST_MISFIT
+fn is_stationary(subject: Subject, graph: &Graph, criterion: &Criterion, fit: &NetworkFit) -> Result<bool> {
+    let misfit = fit.whole.misfit;
+    let is_plausible = misfit < MOST_MISFIT
         && fit.disagreement() < MOST_DISAGREEMENT
-        && pulls_enough(subject, criterion, &fit.whole, fit.layers.len())
+        && pulls_enough(subject, criterion, &fit.whole, fit.layers.len());
+    let can_train = graph.work().saturating_mul(subject.data.rows() * settling::PASSES) < 3 * BUDGET;
+    if !is_plausible || misfit < CLOSE_MISFIT || !can_train {
+        return Ok(is_plausible && misfit < CLOSE_MISFIT);
+    }
+    // Little noise can account for only a little gain.
+    let gain = settling::gain(subject, graph, criterion, fit)?;
+    Ok(gain < MOST_GAIN.min(0.05 * misfit))
 }
 
 /// With no penalty, a classifier that separates its rows grows along its gradient too, ever more slowly. A pull that
@@ -168,7 +181,7 @@ fn explain(fit: Option<&NetworkFit>, graph: &Graph, normalised: bool) -> Outcome
         _ if fit.whole.strength <= 0.0 => {
             "the loss does not pull them outwards, as it does against a penalty".to_owned()
         }
-        misfit if misfit >= MOST_MISFIT => {
+        misfit if misfit >= CLOSE_MISFIT => {
             format!("the gradient that a penalty leaves unexplained is {misfit:.1} times the part that it explains")
         }
         _ if fit.disagreement() >= MOST_DISAGREEMENT => "the layers point at different strengths".to_owned(),
