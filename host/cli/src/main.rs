@@ -40,7 +40,7 @@ enum Command {
     /// Show a model file's format, hash, layers and storage
     Inspect(commands::inspect::Arguments),
     /// Write the model's outputs, to confirm that it is read as its runtime reads it
-    Predict(commands::predict::Arguments),
+    Predict(Box<commands::predict::Arguments>),
     /// Golden vectors: answers from scikit-learn and SciPy that this build must give
     #[command(subcommand)]
     Vectors(commands::vectors::Action),

@@ -97,10 +97,10 @@ fn plan(model: &Model, wanted: &[Input], table: &Table, binding: &Binding, label
 /// Moves an array's channels to the front or the back, where the model's shape differs from its own in just that.
 fn in_models_axis_order(columns: Vec<usize>, wanted: &[usize], table: &Table) -> Vec<usize> {
     let (&[a, b, c], own) = (wanted, table.shape.get(1..).unwrap_or_default()) else { return columns };
-    let last_axis = match own {
+    let last_axis = match *own {
         _ if own == wanted => return columns,
-        &[height, width, channels] if [channels, height, width] == [a, b, c] => channels,
-        &[channels, height, width] if [height, width, channels] == [a, b, c] => height * width,
+        [height, width, channels] if [channels, height, width] == [a, b, c] => channels,
+        [channels, height, width] if [height, width, channels] == [a, b, c] => height * width,
         _ => return columns,
     };
     (0..last_axis).flat_map(|place| columns[place..].iter().step_by(last_axis).copied()).collect()
