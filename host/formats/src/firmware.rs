@@ -109,7 +109,7 @@ fn uf2(bytes: &[u8]) -> Result<Vec<Region>> {
 fn intel_hex(text: &[u8]) -> Result<Vec<Region>> {
     use rayon::prelude::*;
     let text = String::from_utf8_lossy(text);
-    let lines: Vec<_> = text.lines().map(str::trim).collect();
+    let lines: Vec<_> = text.split(if text.contains('\n') { '\n' } else { '\r' }).map(str::trim).collect();
     let records: Vec<_> =
         lines.par_iter().map(|line| (!line.is_empty()).then(|| ihex::Record::from_record_string(line))).collect();
     let (mut pieces, mut base) = (Vec::new(), 0);

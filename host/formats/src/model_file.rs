@@ -108,7 +108,7 @@ pub fn read_models(path: &Path) -> std::result::Result<ModelFile, FileError> {
 /// `None` if the bytes are not themselves a model.
 fn parse(bytes: &[u8], folder: &Path) -> Result<Option<(Format, Parsed)>> {
     let start = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii_start();
-    let text = || String::from_utf8_lossy(bytes).replace('\u{feff}', "");
+    let text = || String::from_utf8_lossy(bytes).replace('\u{feff}', "").replace("\r\n", "\n").replace('\r', "\n");
     Ok(Some(if tflite::recognises(bytes) {
         (Format::Tflite, tflite::read(bytes)?)
     } else if start.starts_with(libsvm::MAGIC.as_bytes()) {

@@ -54,19 +54,20 @@ fn forward_with_vnni(Encoding { simd, step, zero }: Encoding, task: Forward) {
     let (channels, inverse, offset) = (task.sliding.channels, step.recip(), ROUNDER + f32::from(zero));
     let byte = |value: f32| value.mul_add(inverse, offset).to_bits() as u8;
     let sliding = Sliding::new(task.sliding.window, task.sliding.image, channels.div_ceil(4));
-    let mut words = vec![0f32; task.images.len() / channels * sliding.channels];
-    let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut words);
-    if channels % 4 == 0 {
-        for (place, &value) in bytes.iter_mut().zip(task.images) {
-            *place = byte(value);
-        }
-    } else {
-        for channel in 0..channels {
-            let places = bytes[channel..].iter_mut().step_by(4 * sliding.channels);
-            for (place, &value) in places.zip(task.images[channel..].iter().step_by(channels)) {
-                *place = byte(value);
+    let mut words = vec![0f32; task.images.len().div_ceil(4) + 1];
+    for (place, &value) in bytemuck::cast_slice_mut::<_, u8>(&mut words).iter_mut().zip(task.images) {
+        *place = byte(value);
+    }
+    if channels % 4 != 0 {
+        // A pixel's last word runs on into the next pixel, where its weights are zero.
+        let bytes: &[u8] = bytemuck::cast_slice(&words);
+        let mut spread = vec![0f32; task.images.len() / channels * sliding.channels];
+        for word in 0..sliding.channels {
+            for (pixel, place) in spread.chunks_exact_mut(sliding.channels).enumerate() {
+                place[word] = bytemuck::pod_read_unaligned(&bytes[pixel * channels + 4 * word..][..4]);
             }
         }
+        words = spread;
     }
     Forward { sliding: &sliding, images: &words, padding: cast([zero; 4]), ..task }.run(
         simd,

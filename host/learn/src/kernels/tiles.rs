@@ -93,8 +93,9 @@ impl Forward<'_> {
             for (first, packed) in (0..outputs).step_by(tile).zip(tiles.clone()) {
                 let ([initial, scales, biases], weights) = packed.split_first_chunk().expect("`pack` wrote them");
                 for (starts, results) in sliding.starts.chunks(PIXELS).zip(results.chunks_mut(PIXELS * outputs)) {
+                    let pixels = starts.len();
                     // A short last group repeats its last pixel.
-                    let starts: [usize; PIXELS] = std::array::from_fn(|pixel| starts[pixel.min(starts.len() - 1)]);
+                    let starts: [usize; PIXELS] = std::array::from_fn(|pixel| starts[pixel.min(pixels - 1)]);
                     let mut sums = [*initial; PIXELS];
                     if self.is_depthwise {
                         for (tap, weights) in taps.iter().zip(weights) {
@@ -120,7 +121,7 @@ impl Forward<'_> {
                                 simd.mul_add_e_f32s(to_float(sums[pixel][vector]), scales[vector], biases[vector]);
                         }
                     }
-                    for (pixel, &vectors) in scaled.iter().enumerate().take(results.len() / outputs) {
+                    for (pixel, &vectors) in scaled.iter().enumerate().take(pixels) {
                         store(simd, &mut results[pixel * outputs + first..(pixel + 1) * outputs], vectors);
                     }
                 }
