@@ -303,10 +303,19 @@ def other_files():
         )
 
 
+def keras_as_onnx():
+    """Its Flatten works out the shape at run time."""
+    rows = np.load(OUT / "image.npz")["x"]
+    model = keras.Sequential([layers.Conv2D(3, 3, strides=2), layers.Flatten(), layers.Dense(3)])
+    expect("image_keras.onnx", "image.npz", model(rows))
+    model.export(OUT / "image_keras.onnx", format="onnx", verbose=False)
+
+
 keras_zoo()
 operator_gradients()
 weight_decay()
 other_files()
+keras_as_onnx()
 for name, entries in (("outputs", outputs), ("gradients", gradients), ("decays", decays)):
     (OUT / f"{name}.json").write_text(
         "[\n" + ",\n".join(json.dumps(entry, separators=(",", ":")) for entry in entries) + "\n]\n"

@@ -70,11 +70,18 @@ pub(super) fn slice(step: &mut Step) -> Result<Vec<NodeId>> {
     let input = step.input(0)?;
     if step.is("Gather") {
         let (axis, indices) = (step.builder.axis(input, step.number_or("axis", 0.0)? as i64)?, step.values(1)?);
-        let (&[index], rank @ (0 | 1)) = (&indices[..], step.builder.shape(step.input(1)?).len()) else {
-            return step.refuse("with several indices");
+        return match (step.builder.shape(step.input(1)?).len(), &indices[..]) {
+            (0, &[index]) => Ok(vec![step.builder.pick(input, axis, index as i64)?]),
+            (1, [_, ..]) => {
+                let mut parts = Vec::new();
+                for &index in &indices {
+                    let part = step.builder.pick(input, axis, index as i64)?;
+                    parts.push(step.builder.insert_axis(part, axis as i64)?);
+                }
+                Ok(vec![step.builder.concatenate(&parts, axis as i64)?])
+            }
+            _ => step.refuse("with a matrix of indices, or none"),
         };
-        let picked = step.builder.pick(input, axis, index as i64)?;
-        return Ok(vec![if rank == 0 { picked } else { step.builder.insert_axis(picked, axis as i64)? }]);
     }
     let (starts, ends, axes, steps) = (
         step.parameter("starts", 1)?,
