@@ -78,8 +78,10 @@ def save_keras(name, model, rows, kinds):
         )
 
 
-def export(name, module, rows, **options):
-    torch.onnx.export(module.eval(), (torch.tensor(rows[:1]),), OUT / name, input_names=["x"], verbose=False, **options)
+def export(name, module, rows, batch=1, **options):
+    torch.onnx.export(
+        module.eval(), (torch.tensor(rows[:batch]),), OUT / name, input_names=["x"], verbose=False, **options
+    )
     # The exporter records this machine's paths in each node.
     proto = onnx.load(OUT / name, load_external_data=False)
     for part in [
@@ -303,19 +305,22 @@ def other_files():
         )
 
 
-def keras_as_onnx():
-    """Its Flatten works out the shape at run time."""
+def flattening():
+    """Keras's export works out the shape at run time, and PyTorch's writes in the batch that it traced."""
     rows = np.load(OUT / "image.npz")["x"]
     model = keras.Sequential([layers.Conv2D(3, 3, strides=2), layers.Flatten(), layers.Dense(3)])
     expect("image_keras.onnx", "image.npz", model(rows))
     model.export(OUT / "image_keras.onnx", format="onnx", verbose=False)
+    module = Function(lambda x, last: last(x.view(x.size(0), -1)), nn.Linear(rows[0].size, 3))
+    expect("image_batch.onnx", "image.npz", module(torch.tensor(rows)).detach())
+    export("image_batch.onnx", module, rows, batch=2, dynamo=False)
 
 
 keras_zoo()
 operator_gradients()
 weight_decay()
 other_files()
-keras_as_onnx()
+flattening()
 for name, entries in (("outputs", outputs), ("gradients", gradients), ("decays", decays)):
     (OUT / f"{name}.json").write_text(
         "[\n" + ",\n".join(json.dumps(entry, separators=(",", ":")) for entry in entries) + "\n]\n"

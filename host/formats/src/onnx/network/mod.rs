@@ -22,6 +22,8 @@ struct Step<'a> {
     inputs: Vec<Option<NodeId>>,
     /// The type that each initialiser was stored in.
     types: &'a HashMap<&'a str, Option<Element>>,
+    /// The rows that the model was exported for; zero if any number.
+    batch: usize,
 }
 
 type Rule = fn(&mut Step) -> Result<Vec<NodeId>>;
@@ -64,9 +66,7 @@ pub(super) fn lower(graph: &GraphProto) -> Result<Model> {
         ));
     };
     let mut shape = input.sizes();
-    if let [batch, _, ..] = &mut shape[..] {
-        *batch = 1;
-    }
+    let batch = if let [batch, _, ..] = &mut shape[..] { std::mem::replace(batch, 1) } else { 0 };
     if shape.is_empty() || shape.contains(&0) {
         return unsupported(format!("its input {:?} has no fixed shape; export it with one", input.name));
     }
@@ -84,7 +84,7 @@ pub(super) fn lower(graph: &GraphProto) -> Result<Model> {
             .iter()
             .map(|name| (!name.is_empty()).then(|| find(&nodes, name)).transpose())
             .collect::<Result<_>>()?;
-        let results = rule(&mut Step { builder: &mut builder, node, inputs, types: &types })?;
+        let results = rule(&mut Step { builder: &mut builder, node, inputs, types: &types, batch })?;
         if node
             .output
             .iter()

@@ -23,11 +23,12 @@ pub(super) fn reshape(step: &mut Step) -> Result<Vec<NodeId>> {
             let mut sizes: Vec<i64> =
                 stated.map(|(axis, size)| if size == 0 { own.get(axis).copied().unwrap_or(0) } else { size }).collect();
             // A model that was exported for a fixed batch is run one row at a time.
-            if step.builder.as_constant(input).is_none()
-                && sizes.iter().skip(1).fold(1i64, |count, &size| count.saturating_mul(size))
-                    == own.iter().product::<i64>()
-            {
-                sizes.iter_mut().take(1).for_each(|batch| *batch = -1);
+            if let ([first, rest @ ..], None) = (&mut sizes[..], step.builder.as_constant(input)) {
+                if rest.iter().fold(1i64, |count, &size| count.saturating_mul(size)) == own.iter().product::<i64>() {
+                    *first = -1;
+                } else if *first > 1 && *first as usize == step.batch && rest.contains(&-1) {
+                    *first = 1;
+                }
             }
             sizes
         }
