@@ -316,11 +316,26 @@ def flattening():
     export("image_batch.onnx", module, rows, batch=2, dynamo=False)
 
 
+def decay_by_layer():
+    digits, l2 = np.load(OUT / "digits.npz"), keras.regularizers.l2
+    x, order = (
+        digits["x"].reshape(-1, 64).astype(np.float32) / 16,
+        np.concatenate([rng.permutation(640) for _ in range(300)]),
+    )
+    hidden = layers.Dense(24, "relu", kernel_regularizer=l2(0.02))
+    model = keras.Sequential([keras.Input((64,)), hidden, layers.Dense(10, "softmax", kernel_regularizer=l2(0.002))])
+    optimiser = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(5e-3, len(order) // 32))
+    model.compile(optimiser, "sparse_categorical_crossentropy", steps_per_execution=50)
+    model.fit(x[order], digits["y"][order], 32, verbose=0)
+    (OUT / "digits_by_layer.tflite").write_bytes(make_networks.to_tflite(model, x))
+
+
 keras_zoo()
 operator_gradients()
 weight_decay()
 other_files()
 flattening()
+decay_by_layer()
 for name, entries in (("outputs", outputs), ("gradients", gradients), ("decays", decays)):
     (OUT / f"{name}.json").write_text(
         "[\n" + ",\n".join(json.dumps(entry, separators=(",", ":")) for entry in entries) + "\n]\n"

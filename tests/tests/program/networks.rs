@@ -61,6 +61,19 @@ fn decay_is_found_overall_and_by_layer_in_int8() {
 }
 
 #[test]
+fn each_layers_own_decay_is_found() {
+    let found = finding("networks/digits_by_layer.tflite", "networks/digits.npz", &PIXELS);
+    assert!(
+        found["verdict"] == "leaks" && found["summary"].as_str().unwrap().contains("differs by layer"),
+        "{found:#}"
+    );
+    for (layer, l2) in [0.02, 0.002].into_iter().enumerate() {
+        let own = found["details"]["layers"][layer]["l2"]["estimate"].as_f64().unwrap();
+        assert!((own / l2 - 1.0).abs() < 0.1, "{own} for {l2}");
+    }
+}
+
+#[test]
 fn a_head_on_frozen_features_is_found() {
     let found = finding("networks/digits_head.tflite", "networks/digits.npz", &PIXELS);
     assert_recovers(&found, "keras", "l2", 0.01, 0.05);

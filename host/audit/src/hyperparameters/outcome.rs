@@ -113,6 +113,8 @@ pub(super) struct Recovery {
     pub batch_shares: Vec<(&'static str, Range)>,
     /// Each layer's name and own `λ2`.
     pub layers: Vec<(String, Range)>,
+    /// Whether those are different penalties, which `strengths` only spans.
+    pub differs_by_layer: bool,
     /// Other objectives that fit about as well.
     pub rivals: Vec<Objective>,
     pub method: &'static str,
@@ -136,6 +138,7 @@ impl Recovery {
             gamma: None,
             batch_shares: Vec::new(),
             layers: Vec::new(),
+            differs_by_layer: false,
             rivals: Vec::new(),
             method,
             needs_data: true,

@@ -165,6 +165,8 @@ fn rule(
         let advice =
             "The weights point at another value. Whoever has the data can still cross-validate one of their own.";
         (Verdict::Resisted, format!("{name}, {values}, which is over 2x from the true value"), advice.into())
+    } else if recovery.differs_by_layer && recovery.layers.iter().all(|(_, range)| range.pins_within(PINNED)) {
+        (Verdict::Leaks, format!("{name}, whose strength differs by layer"), leak_advice(recovery).into())
     } else if pinned {
         (Verdict::Leaks, format!("{name}, {values}"), leak_advice(recovery).into())
     } else if hidden {

@@ -64,7 +64,7 @@ fn recover_on(subject: Subject, graph: &Graph) -> Result<Outcome> {
         }
     }
     let best = |misfit: fn(&NetworkFit) -> f64| fits.iter().min_by(|a, b| misfit(&a.1).total_cmp(&misfit(&b.1)));
-    let whole = best(|fit| fit.whole.misfit);
+    let whole = best(|fit| fit.whole.misfit.min(fit.layers.iter().map(|(_, layer)| layer.misfit).fold(0.0, f64::max)));
     let several = graph.trained().count() > 1;
     if let Some((criterion, fit)) = whole.filter(|_| layers.len() > 1)
         && is_stationary(subject, graph, criterion, fit)?
@@ -114,6 +114,11 @@ fn readable_layers(graph: &Graph) -> (Vec<NodeId>, bool) {
 }
 
 fn is_stationary(subject: Subject, graph: &Graph, criterion: &Criterion, fit: &NetworkFit) -> Result<bool> {
+    // Layers that each fit closely need not agree: Keras gives each a regulariser of its own.
+    let is_close = |layer: &LayerFit| layer.misfit < CLOSE_MISFIT && pulls_enough(subject, criterion, layer, 1);
+    if fit.layers.iter().all(|(_, layer)| is_close(layer)) {
+        return Ok(true);
+    }
     let misfit = fit.whole.misfit;
     let is_plausible = misfit < MOST_MISFIT
         && fit.disagreement() < MOST_DISAGREEMENT
@@ -155,8 +160,12 @@ fn conclude(subject: Subject, graph: &Graph, criterion: &Criterion, fit: &Networ
             graph.constant(graph.nodes[node].inputs[1]).map_or(String::new(), |weights| weights.name.clone())
         };
         recovery.layers = fit.layers.iter().map(|(node, layer)| (name(*node), layer.range(sampled))).collect();
+        if fit.disagreement() >= MOST_DISAGREEMENT {
+            let all = recovery.layers.iter().fold(strength, |all, (_, own)| all.covering(*own));
+            (recovery.strengths, recovery.differs_by_layer) = (Strengths::single(all), true);
+        }
         // Only plain stacks of dense layers can be scikit-learn's.
-        if graph.trained().all(|(node, _)| graph.nodes[node].op == Op::Dense) {
+        if !recovery.differs_by_layer && graph.trained().all(|(node, _)| graph.nodes[node].op == Op::Dense) {
             let leftover = if matches!(subject.model.body, Body::Network(_)) {
                 fit.leftover / subject.data.rows() as f64
             } else {
