@@ -28,7 +28,7 @@ fn shuffled_labels_give_no_number() {
                 .enumerate()
                 .for_each(|(index, row)| row[5] = labels[index * 37 % labels.len()].clone());
         });
-        assert_inconclusive(&found, "no better than chance");
+        assert_inconclusive(&found, "not clearly beat chance");
     }
 }
 

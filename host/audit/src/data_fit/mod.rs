@@ -34,7 +34,7 @@ impl DataFit {
         let score = model.can_run().then(|| Score::of(model, data)).transpose()?;
         let doubt = score.as_ref().filter(|score| score.is_near_chance()).map(|score| {
             better_scaling(model, data).unwrap_or_else(|| {
-                format!("the model does no better than chance on these rows ({score}); check the label column, the order of its classes (--classes), the column order and the units")
+                format!("the model does not clearly beat chance on these rows ({score}); check the label column, the order of its classes (--classes), the column order and the units")
             })
         });
         let recoded = match (&data.labels, &model.task) {
