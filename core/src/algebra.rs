@@ -82,7 +82,7 @@ pub fn dot<T: Real>(left: &[T], right: &[T]) -> T {
 
 /// `out += factor · values`
 #[inline]
-pub(crate) fn add_scaled<T: Real>(out: &mut [T], factor: T, values: &[T]) {
+pub fn add_scaled<T: Real>(out: &mut [T], factor: T, values: &[T]) {
     let length = out.len();
     DVectorViewMut::from_slice(out, length).axpy(factor, &DVectorView::from_slice(values, values.len()), T::one());
 }

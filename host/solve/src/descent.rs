@@ -2,15 +2,11 @@
 
 use std::collections::VecDeque;
 
-use weightspill_core::algebra::dot;
+use weightspill_core::algebra::{add_scaled, dot};
 
 const HISTORY: usize = 10;
 /// After this many shortenings a step is taken even if it rises, since no step across a kink need fall.
 const MOST_SHORTENINGS: usize = 3;
-
-fn add_scaled(sums: &mut [f64], scale: f64, values: &[f64]) {
-    sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += scale * value);
-}
 
 /// The inverse curvature that past pairs of a step and its change of gradient imply, times `gradient`.
 fn newton_step(history: &VecDeque<[Vec<f64>; 2]>, gradient: &[f64], scale: f64) -> Vec<f64> {

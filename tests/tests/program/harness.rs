@@ -125,3 +125,9 @@ pub fn assert_outputs(what: &str, found: &[f64], expected: &[f64], share: f64) {
         assert!((found - expected).abs() <= share * range, "{what}: {found} is not {expected}");
     }
 }
+
+pub fn assert_inconclusive(finding: &Value, cause: &str) {
+    assert_eq!(finding["verdict"], "inconclusive", "{finding:#}");
+    assert!(finding["summary"].as_str().unwrap().contains(cause), "{finding:#}");
+    assert_eq!(finding["details"]["parameters"], serde_json::json!({}));
+}

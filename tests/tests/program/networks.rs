@@ -88,10 +88,7 @@ fn emlearns_c_gives_scikit_learns_alpha() {
 #[test]
 fn a_network_with_no_penalty_is_inconclusive_with_the_reason() {
     let found = finding("networks/digits_plain.tflite", "networks/digits.npz", &PIXELS);
-    assert!(
-        found["verdict"] == "inconclusive" && found["summary"].as_str().unwrap().contains("not stationary"),
-        "{found:#}"
-    );
+    assert_inconclusive(&found, "not stationary");
 }
 
 #[test]

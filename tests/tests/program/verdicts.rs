@@ -5,12 +5,6 @@ use serde_json::{Value, json};
 use crate::harness::*;
 
 #[track_caller]
-fn assert_inconclusive(finding: &Value, cause: &str) {
-    assert_eq!(finding["verdict"], "inconclusive", "{finding:#}");
-    assert!(finding["summary"].as_str().unwrap().contains(cause), "{finding:#}");
-    assert_eq!(finding["details"]["parameters"], json!({}));
-}
-
 fn finding_after(model: &str, data: &str, change: impl FnOnce(&mut Vec<Vec<String>>)) -> Value {
     let (folder, mut rows) = (Folder::new(), cells(data));
     change(&mut rows);

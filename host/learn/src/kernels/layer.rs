@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use candle_core::{CpuStorage, CustomOp3, Layout, Result, Shape, Tensor};
+use weightspill_core::hyper::merge;
 use weightspill_model::graph::Finish;
 
 use super::finish::Finisher;
@@ -89,9 +90,7 @@ impl CustomOp3 for Layer {
         let found =
             backward(&self.sliding, &flat(images)?, &flat(weights)?, &slopes, [images.track_op(), weights.track_op()]);
         let mut sums = vec![0.0; biases.elem_count()];
-        slopes
-            .chunks_exact(sums.len())
-            .for_each(|pixel| sums.iter_mut().zip(pixel).for_each(|(sum, slope)| *sum += slope));
+        slopes.chunks_exact(sums.len()).for_each(|pixel| merge(&mut sums, pixel));
         let tensor =
             |values: Vec<f32>, like: &Tensor| (!values.is_empty()).then(|| shaped_like(values, like)).transpose();
         Ok((tensor(found.images, images)?, tensor(found.weights, weights)?, tensor(sums, biases)?))

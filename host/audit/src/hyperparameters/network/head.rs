@@ -7,8 +7,11 @@ use weightspill_model::{Body, Layer, Model};
 use super::super::outcome::Outcome;
 use super::super::{Subject, linear};
 
-pub(super) const NOTE: &str =
-    "This is the penalty of the last layer, on the features that the layers before it compute.";
+/// What a result for the head alone means, if there are layers before it.
+pub(super) fn note(graph: &Graph) -> Option<String> {
+    let note = "This is the penalty of the last layer, on the features that the layers before it compute.";
+    (graph.trained().count() > 1).then(|| note.to_owned())
+}
 
 /// The dense layer whose results are the scores, if it sees each row once.
 pub(in crate::hyperparameters) fn find(graph: &Graph) -> Option<NodeId> {
@@ -37,15 +40,10 @@ pub(in crate::hyperparameters) fn as_linear_model(
 }
 
 /// The linear estimators' answer, if it is one that only a converged head could give.
-pub(super) fn recover_exactly(
-    subject: Subject,
-    graph: &Graph,
-    head: NodeId,
-    has_body: bool,
-) -> Result<Option<Outcome>> {
+pub(super) fn recover_exactly(subject: Subject, graph: &Graph, head: NodeId) -> Result<Option<Outcome>> {
     let mut outcome = as_linear_model(subject, graph, head, linear::recover)?;
     let is_certain = outcome.is_certain();
     let Outcome::Found(recovery) = &mut outcome else { return Ok(None) };
-    recovery.notes.extend(has_body.then(|| NOTE.to_owned()));
+    recovery.notes.extend(note(graph));
     Ok((is_certain && recovery.strengths.total.pins_within(1.05)).then_some(outcome))
 }

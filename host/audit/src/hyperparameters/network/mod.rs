@@ -65,7 +65,6 @@ fn recover_on(subject: Subject, graph: &Graph) -> Result<Outcome> {
     }
     let best = |misfit: fn(&NetworkFit) -> f64| fits.iter().min_by(|a, b| misfit(&a.1).total_cmp(&misfit(&b.1)));
     let whole = best(|fit| fit.whole.misfit.min(fit.layers.iter().map(|(_, layer)| layer.misfit).fold(0.0, f64::max)));
-    let several = graph.trained().count() > 1;
     if let Some((criterion, fit)) = whole.filter(|_| layers.len() > 1)
         && is_stationary(subject, graph, criterion, fit)?
     {
@@ -81,7 +80,7 @@ fn recover_on(subject: Subject, graph: &Graph) -> Result<Outcome> {
     // The linear estimators take far longer. They pay where training converged, or had another loss or penalty.
     let worth_trying = if close.is_some() { misfit < 1e-3 } else { misfit < 1.5 || subject.model.link == Link::None };
     if let Some(head) = head.filter(|_| worth_trying)
-        && let Some(outcome) = head::recover_exactly(subject, graph, head, several)?
+        && let Some(outcome) = head::recover_exactly(subject, graph, head)?
     {
         return Ok(outcome);
     }
@@ -154,7 +153,7 @@ fn conclude(subject: Subject, graph: &Graph, criterion: &Criterion, fit: &Networ
     recovery.weighting = criterion.weighting.scheme;
     recovery.certain_of_rows = used.misfit < 0.05;
     if head_alone {
-        recovery.notes.extend((graph.trained().count() > 1).then(|| head::NOTE.to_owned()));
+        recovery.notes.extend(head::note(graph));
     } else {
         let name = |node: NodeId| {
             graph.constant(graph.nodes[node].inputs[1]).map_or(String::new(), |weights| weights.name.clone())
