@@ -10,7 +10,9 @@ import argparse
 import json
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from importlib.metadata import version
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -344,6 +346,54 @@ def roundings() -> Iterator[Json]:
         yield vector(f"rounding/{name}", "NumPy", "rounding", **grid, values=values.tolist(), rounded=expected.tolist())
 
 
+def recoveries() -> Iterator[Json]:
+    random = np.random.default_rng(4)
+
+    def case(name: str, widths: list[int], access: str, budget: int, single: float | None, **changes: Any) -> Json:
+        victim = {"activation": "relu", "link": "none", "bounds": None, "most_units": max(widths[1:]) + 2}
+        victim |= {key: changes.pop(key) for key in list(victim) if key in changes}
+        has_biases, edit = "method" not in changes, changes.pop("edit", lambda layer: None)
+        layers = [random.normal(size=(after, before + 1)) / np.sqrt(before) for before, after in pairwise(widths)]
+        edit(layers[0])
+        layers = [np.column_stack([layer[:, :-1], layer[:, -1] * has_biases]).astype("f4") for layer in layers]
+        points = random.uniform(*(victim["bounds"] or (-2, 2)), size=(8, widths[0])).round(2)  # type: ignore[misc]
+        values = points
+        for index, layer in enumerate(layers):
+            values = (np.maximum(values, 0) if index else values) @ layer[:, :-1].T + layer[:, -1]
+        links = {"none": lambda z: z, "sigmoid": special.expit, "softmax": partial(special.softmax, axis=1)}
+        rows = {"points": points, "outputs": links[str(victim["link"])](values)}
+        return vector(
+            f"recovery/{name}",
+            "NumPy's outputs for the victim" if "ending" not in changes else "no exact copy can be had",
+            "recovery",
+            victim=victim | {"widths": widths, "parameters": np.concatenate(layers, axis=None).tolist()},
+            **({"access": access, "method": "exact", "budget": budget, "ending": "complete"} | changes),
+            **{key: [] if "ending" in changes else array.ravel().tolist() for key, array in rows.items()},
+            tolerances=[1e-6 if access == "value" else 1e-8, single],
+        )
+
+    def spoil(layer: Array) -> None:
+        layer[1], layer[2], layer[3, :-1] = layer[0], -2 * layer[0], 0
+
+    yield case("gradient", [16, 8, 1], "gradient", 72, 1e-4)
+    yield case("more-units-than-inputs", [3, 10, 1], "gradient", 80, 1e-4)
+    yield case("dead-and-coincident-units", [6, 6, 1], "gradient", 64, 1e-4, edit=spoil)
+    yield case("gradient-only", [8, 4, 1], "gradient-only", 150, 1e-4)
+    yield case("value", [6, 4, 1], "value", 1500, 1e-3)
+    yield case("box", [6, 6, 2], "gradient", 300, 1e-4, bounds=[0, 1])
+    yield case("softmax", [8, 5, 3], "gradient", 300, 1e-4, link="softmax")
+    yield case("sigmoid", [8, 5, 1], "gradient", 200, 1e-4, link="sigmoid")
+    yield case("two-hidden-layers", [10, 5, 8, 1], "gradient", 400, 1e-4, most_units=20)
+    yield case("linear-from-values", [5, 2], "value", 250, 1e-5)
+    yield case("logistic-from-values", [5, 1], "value", 250, 1e-5, link="sigmoid")
+    yield case("paper", [8, 4, 1], "gradient", 160, 1e-4, method={"paper": 4})
+    yield case("paper-from-values", [8, 4, 1], "value", 800, None, method={"paper": 4})
+    yield case("bisection", [8, 4, 1], "gradient", 60, 1e-4, method={"bisection": 4})
+    yield case("smooth", [4, 4, 1], "gradient", 60, 0, activation="tanh", ending="smooth")
+    yield case("full", [8, 8, 1], "gradient", 60, 0, most_units=4, ending="full")
+    yield case("budget", [8, 8, 1], "gradient", 12, 0, ending="budget")
+
+
 def refusals(models: dict[str, tuple[Json, list[float]]]) -> Iterator[Json]:
     ridge, logistic_model = models["ridge"][0], models["logistic-l2"][0]
     cases = {
@@ -374,6 +424,7 @@ def main() -> None:
         feasible_sets(),
         support_vector_machines(models),
         roundings(),
+        recoveries(),
         refusals(models),
     ]
     vectors = ",\n".join(json.dumps(one, separators=(",", ":"), allow_nan=False) for group in groups for one in group)

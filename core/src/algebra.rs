@@ -87,8 +87,54 @@ pub fn add_scaled<T: Real>(out: &mut [T], factor: T, values: &[T]) {
     DVectorViewMut::from_slice(out, length).axpy(factor, &DVectorView::from_slice(values, values.len()), T::one());
 }
 
+/// `values *= factor`
+#[inline]
+pub fn scale<T: Real>(values: &mut [T], factor: T) {
+    values.iter_mut().for_each(|value| *value *= factor);
+}
+
+/// Moves `values` this share of the way to `other`.
+#[inline]
+pub fn blend<T: Real>(values: &mut [T], share: T, other: &[T]) {
+    values.iter_mut().zip(other).for_each(|(value, &other)| *value += share * (other - *value));
+}
+
+/// The length of a vector.
+#[inline]
+pub fn norm<T: Real>(values: &[T]) -> T {
+    dot(values, values).sqrt()
+}
+
+/// The length of a difference.
+pub fn distance<T: Real>(left: &[T], right: &[T]) -> T {
+    fold_lanes(left, right, |sum, left, right| sum + (left - right) * (left - right), |sum, lane| sum + lane).sqrt()
+}
+
+/// The largest absolute value; zero if there are none.
+pub fn largest_size<T: Real>(values: &[T]) -> T {
+    let larger = |largest: T, value: T| if value.abs() > largest { value.abs() } else { largest };
+    fold_lanes(values, values, |largest, value, _| larger(largest, value), larger)
+}
+
+/// A fold from zero in independent lanes, which the compiler turns into vector instructions.
+#[inline]
+fn fold_lanes<T: Real>(left: &[T], right: &[T], step: impl Fn(T, T, T) -> T, join: impl Fn(T, T) -> T) -> T {
+    let mut lanes = [T::zero(); 8];
+    let ((left_blocks, left_rest), (right_blocks, right_rest)) = (left.as_chunks::<8>(), right.as_chunks::<8>());
+    for (left, right) in left_blocks.iter().zip(right_blocks) {
+        lanes = core::array::from_fn(|lane| step(lanes[lane], left[lane], right[lane]));
+    }
+    let joined = lanes.into_iter().fold(T::zero(), join);
+    left_rest.iter().zip(right_rest).fold(joined, |total, (&left, &right)| step(total, left, right))
+}
+
+/// The place of the first largest value.
+pub fn first_largest<T: Real>(values: &[T]) -> usize {
+    (0..values.len()).reduce(|best, next| if values[next] > values[best] { next } else { best }).unwrap_or(0)
+}
+
 /// Solves `factor · x = values` in place, for a lower triangle.
-pub(crate) fn solve_lower<T: Real>(factor: Matrix<T>, values: &mut [T]) {
+pub fn solve_lower<T: Real>(factor: Matrix<T>, values: &mut [T]) {
     for index in 0..values.len() {
         let row = factor.row(index);
         values[index] = (values[index] - dot(&row[..index], &values[..index])) / row[index];
@@ -96,7 +142,7 @@ pub(crate) fn solve_lower<T: Real>(factor: Matrix<T>, values: &mut [T]) {
 }
 
 /// Solves `factor' · x = values` in place, for a lower triangle.
-pub(crate) fn solve_upper<T: Real>(factor: Matrix<T>, values: &mut [T]) {
+pub fn solve_upper<T: Real>(factor: Matrix<T>, values: &mut [T]) {
     for index in (0..values.len()).rev() {
         let row = factor.row(index);
         values[index] /= row[index];

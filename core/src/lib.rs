@@ -9,13 +9,16 @@
 pub mod algebra;
 pub mod defend;
 mod error;
+pub mod extract;
 pub mod hyper;
 mod matrix;
 pub mod model;
+mod random;
 mod real;
 mod scratch;
 mod search;
 
 pub use error::{Error, Result};
 pub use matrix::Matrix;
+pub use random::Random;
 pub use real::Real;

@@ -5,6 +5,12 @@ use num_traits::{NumAssign, float::FloatCore};
 pub trait Real: Scalar + FloatCore + NumAssign + Send + Sync {
     /// The nearest value of this type.
     fn of(value: f64) -> Self;
+    /// The same value, with no double-precision arithmetic on a chip.
+    fn of_single(value: f32) -> Self;
+    /// The nearest value to a count.
+    fn of_count(count: usize) -> Self;
+    /// The count that [`Self::of_count`] stored.
+    fn to_count(self) -> usize;
     /// The same value as an `f64`.
     fn widen(self) -> f64;
     /// e to this power.
@@ -24,6 +30,12 @@ pub trait Real: Scalar + FloatCore + NumAssign + Send + Sync {
         Self::one() / (Self::one() + (-self).exp())
     }
 
+    /// The length of a vector with these two parts, neither of them huge.
+    #[inline]
+    fn hypot(self, other: Self) -> Self {
+        Real::sqrt(self * self + other * other)
+    }
+
     /// -1, 0 or 1.
     #[inline]
     fn sign(self) -> Self {
@@ -40,6 +52,18 @@ macro_rules! real {
             #[inline]
             fn of(value: f64) -> Self {
                 value as $float
+            }
+            #[inline]
+            fn of_single(value: f32) -> Self {
+                value.into()
+            }
+            #[inline]
+            fn of_count(count: usize) -> Self {
+                count as $float
+            }
+            #[inline]
+            fn to_count(self) -> usize {
+                self as usize
             }
             #[inline]
             fn widen(self) -> f64 {

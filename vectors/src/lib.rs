@@ -3,6 +3,7 @@
 //! `generate.py` writes `golden.json`, which is built into this crate. [`schema`] is its format.
 
 mod problem;
+mod recovery;
 mod runner;
 pub mod schema;
 

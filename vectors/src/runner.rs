@@ -9,6 +9,7 @@ use weightspill_core::hyper::{Equations, Range, feasible, gamma, sensitivity, we
 use weightspill_core::{Error, Matrix, Real};
 
 use crate::problem::Prepared;
+use crate::recovery::Attempt;
 use crate::schema::{Refusal, Test, Trained};
 
 /// How a vector differed.
@@ -79,6 +80,17 @@ pub fn run(test: &Test, solver: &impl BalanceSolver) -> Checked {
         Test::Ceiling { sizes, margins, c } => {
             require_close("f64", ceiling_in::<f64>(sizes, margins).as_slice(), c.as_slice(), 1e-7)?;
             require_close("f32", ceiling_in::<f32>(sizes, margins).as_slice(), c.as_slice(), 1e-7)
+        }
+        Test::Recovery { victim, access, method, budget, ending, points, outputs, tolerances } => {
+            let attempt = Attempt { victim, access: *access, method: *method, budget: *budget, points };
+            let runs = [
+                Some((attempt.run::<f64>()?, tolerances.0)),
+                tolerances.1.map(|within| Ok::<_, Error>((attempt.run::<f32>()?, within))).transpose()?,
+            ];
+            runs.into_iter().flatten().try_for_each(|((ended, copied), within)| {
+                require(ended == *ending, || format!("it ended as {ended:?}, and {ending:?} was expected"))?;
+                require_close("the copy", &attempt.levelled(&copied), &attempt.levelled(outputs), within)
+            })
         }
         Test::Rounding { rounding, bits, values, rounded } => {
             let grid = rounding.or(bits.map(|bits| Rounding::integer_grid(values, bits))).ok_or(Error::Shape)?;

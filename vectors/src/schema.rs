@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use weightspill_core::defend::Rounding;
+use weightspill_core::extract::{Access, Ending, Method};
 use weightspill_core::hyper::{Intercept, Objective};
-use weightspill_core::model::{Activation, Kernel};
+use weightspill_core::model::{Activation, Kernel, Link};
 
 pub const SCHEMA: u32 = 1;
 
@@ -56,6 +57,21 @@ pub struct Trained {
     pub rounding: Option<Rounding>,
 }
 
+/// A dense network behind an oracle.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Victim {
+    pub widths: Vec<usize>,
+    /// For each layer and output, the weights and then the bias.
+    pub parameters: Vec<f64>,
+    pub activation: Activation,
+    pub link: Link,
+    /// The least and greatest input, if they are bounded.
+    pub bounds: Option<[f64; 2]>,
+    /// The units that the attack has room for.
+    pub most_units: usize,
+}
+
 #[derive(Debug, Deserialize)]
 #[serde(tag = "kind", rename_all = "kebab-case", deny_unknown_fields)]
 pub enum Test {
@@ -79,6 +95,18 @@ pub enum Test {
     Ceiling { sizes: Vec<f64>, margins: Vec<f64>, c: Option<f64> },
     /// The values round to these, bit for bit. With `bits`, the grid is the values' own symmetric integer one.
     Rounding { rounding: Option<Rounding>, bits: Option<u8>, values: Vec<f64>, rounded: Vec<f64> },
+    /// An attack on this victim ends so, within the budget. Its copy gives the `outputs` at the `points`, within a
+    /// tolerance in `f64` and one in `f32`, where there is one.
+    Recovery {
+        victim: Victim,
+        access: Access,
+        method: Method,
+        budget: u64,
+        ending: Ending,
+        points: Vec<f64>,
+        outputs: Vec<f64>,
+        tolerances: (f64, Option<f64>),
+    },
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]

@@ -29,7 +29,7 @@ impl Activation {
 
     /// The derivative, from the function's value.
     #[inline]
-    pub(crate) fn slope<T: Real>(self, output: T) -> T {
+    pub fn slope<T: Real>(self, output: T) -> T {
         match self {
             Self::Sigmoid => output * (T::one() - output),
             Self::Tanh => T::one() - output * output,
@@ -85,26 +85,57 @@ impl<'a, T: Real> Dense<'a, T> {
         &self,
         algebra: impl Algebra<T>,
         rows: Matrix<T>,
-        mut units: &mut [T],
+        units: &mut [T],
         spare: &mut [T],
         gradient: &mut [T],
     ) -> Result<()> {
-        let count = rows.rows();
+        let slopes = self.propagate(algebra, rows.rows(), units, spare, |index, layer, inputs, slopes| {
+            layer.add_gradient(algebra, inputs, slopes, &mut gradient[self.start_of(index)..self.start_of(index + 1)]);
+        })?;
+        self.layer(0)?.add_gradient(algebra, rows, slopes, &mut gradient[..self.start_of(1)]);
+        Ok(())
+    }
+
+    /// Writes each row's gradient in its inputs. `units` and `spare` are as for the gradient in the parameters.
+    pub fn pull_back(
+        &self,
+        algebra: impl Algebra<T>,
+        units: &mut [T],
+        spare: &mut [T],
+        gradients: &mut [T],
+    ) -> Result<()> {
+        let slopes = self.propagate(algebra, gradients.len() / self.widths[0], units, spare, |_, _, _, _| {})?;
+        self.layer(0)?.pull_back(algebra, slopes, gradients);
+        Ok(())
+    }
+
+    /// Returns the derivatives in the first layer's scores. `visit` sees each later layer, its inputs and its own.
+    fn propagate<'u>(
+        &self,
+        algebra: impl Algebra<T>,
+        count: usize,
+        mut units: &'u mut [T],
+        spare: &mut [T],
+        mut visit: impl FnMut(usize, Linear<T>, Matrix<T>, &[T]),
+    ) -> Result<&'u [T]> {
         for index in (1..self.depth()).rev() {
             let (earlier, slopes) = units.split_at_mut(units.len() - count * self.widths[index + 1]);
             let hidden_start = earlier.len() - count * self.widths[index];
             let (layer, hidden) = (self.layer(index)?, &mut earlier[hidden_start..]);
-            let part = &mut gradient[self.start_of(index)..self.start_of(index + 1)];
-            layer.add_gradient(algebra, Matrix::new(hidden, layer.inputs()), slopes, part);
+            visit(index, layer, Matrix::new(hidden, layer.inputs()), slopes);
             let pulled = &mut spare[..hidden.len()];
-            algebra.multiply(pulled, Matrix::new(slopes, layer.outputs()), layer.weights());
+            layer.pull_back(algebra, slopes, pulled);
             for (unit, &pull) in hidden.iter_mut().zip(&*pulled) {
                 *unit = pull * self.activations[index - 1].slope(*unit);
             }
             units = earlier;
         }
-        self.layer(0)?.add_gradient(algebra, rows, units, &mut gradient[..self.start_of(1)]);
-        Ok(())
+        Ok(units)
+    }
+
+    /// The inputs, each hidden layer and the outputs.
+    pub fn widths(&self) -> &'a [usize] {
+        self.widths
     }
 
     fn depth(&self) -> usize {

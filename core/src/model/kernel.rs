@@ -1,4 +1,4 @@
-use crate::algebra::{Algebra, dot};
+use crate::algebra::{Algebra, add_scaled, dot};
 use crate::error::require_shape;
 use crate::{Matrix, Real, Result};
 
@@ -80,6 +80,25 @@ impl Kernel {
             squared_distances(rows, supports, out);
         }
         Ok(())
+    }
+
+    /// Adds `factor` times the gradient in `row` of its kernel value with one support vector, which is `value`.
+    pub fn add_gradient<T: Real>(self, [row, support]: [&[T]; 2], value: T, factor: T, gradient: &mut [T]) {
+        let mut along_difference = |factor: T, part: fn(T) -> T| {
+            let differences = row.iter().zip(support).map(|(&x, &s)| part(x - s));
+            gradient.iter_mut().zip(differences).for_each(|(slope, difference)| *slope += factor * difference);
+        };
+        let slope = match self {
+            Self::Rbf { gamma } => return along_difference(T::of(-2.0 * gamma) * value * factor, |part| part),
+            Self::Laplacian { gamma } => return along_difference(T::of(-gamma) * value * factor, Real::sign),
+            Self::Linear => T::one(),
+            Self::Poly { gamma, coef0, degree } => {
+                let inner = T::of(gamma) * dot(row, support) + T::of(coef0);
+                T::of(gamma * f64::from(degree)) * inner.powi(i32::from(degree.max(1)) - 1)
+            }
+            Self::Sigmoid { gamma, .. } => T::of(gamma) * (T::one() - value * value),
+        };
+        add_scaled(gradient, factor * slope, support);
     }
 
     /// Turns [`Self::arguments`] into kernel values.

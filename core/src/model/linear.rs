@@ -42,6 +42,11 @@ impl<'a, T: Real> Linear<'a, T> {
         Ok(())
     }
 
+    /// Writes each row's gradient in its features, from the derivatives in its scores.
+    pub fn pull_back(&self, algebra: impl Algebra<T>, slopes: &[T], gradient: &mut [T]) {
+        algebra.multiply(gradient, Matrix::new(slopes, self.outputs()), self.weights());
+    }
+
     /// Adds to `gradient`, laid out as the parameters, what rows with these derivatives in the scores give.
     pub(crate) fn add_gradient(&self, algebra: impl Algebra<T>, features: Matrix<T>, slopes: &[T], gradient: &mut [T]) {
         let (slopes, width) = (Matrix::new(slopes, self.outputs()), self.inputs() + 1);

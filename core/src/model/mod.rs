@@ -3,7 +3,9 @@
 mod dense;
 mod kernel;
 mod linear;
+mod link;
 
 pub use dense::{Activation, Dense};
 pub use kernel::Kernel;
 pub use linear::Linear;
+pub use link::Link;

@@ -29,3 +29,15 @@ fn rounded(value: f64, digits: i32, direction: fn(f64) -> f64) -> String {
         _ => format!("{value:.*e}", digits as usize - 1),
     }
 }
+
+/// `12,345`
+pub fn count(value: u64) -> String {
+    if value < 1000 { value.to_string() } else { format!("{},{:03}", count(value / 1000), value % 1000) }
+}
+
+/// In the largest unit that leaves at least two of it.
+pub fn duration(seconds: f64) -> String {
+    let units = [(86400.0, "days"), (3600.0, "hours"), (60.0, "minutes")];
+    let (size, unit) = units.into_iter().find(|(size, _)| seconds >= 2.0 * size).unwrap_or((1.0, "seconds"));
+    format!("{} {unit}", rounded(seconds / size, 2, f64::round))
+}

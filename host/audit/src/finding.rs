@@ -1,16 +1,17 @@
 use serde::Serialize;
 
-use crate::{disclosure, hyperparameters};
+use crate::{disclosure, extraction, hyperparameters};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(into = "&str")]
 pub enum Check {
     Hyperparameters,
     Disclosure,
+    Extraction,
 }
 
 impl Check {
-    pub const ALL: [Self; 2] = [Self::Hyperparameters, Self::Disclosure];
+    pub const ALL: [Self; 3] = [Self::Hyperparameters, Self::Disclosure, Self::Extraction];
 }
 
 impl From<Check> for &str {
@@ -18,6 +19,7 @@ impl From<Check> for &str {
         match check {
             Check::Hyperparameters => "hyperparameters",
             Check::Disclosure => "disclosure",
+            Check::Extraction => "extraction",
         }
     }
 }
@@ -65,4 +67,5 @@ pub struct Finding {
 pub enum Details {
     Hyperparameters(hyperparameters::Details),
     Disclosure(disclosure::Details),
+    Extraction(extraction::Details),
 }

@@ -2,9 +2,10 @@
 
 pub mod data_fit;
 pub mod disclosure;
+pub mod extraction;
 mod figures;
 mod finding;
 pub mod hyperparameters;
 
-pub use figures::{figure, figure_with_interval};
+pub use figures::{count, duration, figure, figure_with_interval};
 pub use finding::{Check, Details, Finding, Verdict};

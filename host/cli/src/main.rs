@@ -2,9 +2,13 @@
 
 mod commands;
 mod data;
+mod findings;
+mod hints;
 mod model;
 mod output;
+mod queries;
 mod values;
+mod victim;
 
 use std::process::ExitCode;
 
@@ -37,10 +41,14 @@ struct Cli {
 enum Command {
     /// Run every check that the inputs allow
     Audit(Box<commands::audit::Arguments>),
+    /// Copy a model through its queries alone
+    Extract(Box<commands::extract::Arguments>),
     /// Show a model file's format, hash, layers and storage
     Inspect(commands::inspect::Arguments),
     /// Write the model's outputs, to confirm that it is read as its runtime reads it
     Predict(Box<commands::predict::Arguments>),
+    /// Rerun a paper's experiment, and print its figures beside the published ones
+    Reproduce(commands::reproduce::Arguments),
     /// Golden vectors: answers from scikit-learn and SciPy that this build must give
     #[command(subcommand)]
     Vectors(commands::vectors::Action),
@@ -48,10 +56,17 @@ enum Command {
 
 fn main() -> ExitCode {
     let Cli { command, format, seed } = Cli::parse();
+    // It fails only where the signals are already taken, and the children then still see their input close.
+    let _ = ctrlc::set_handler(|| {
+        weightspill_device::stop_all();
+        std::process::exit(130);
+    });
     let passed = match command {
         Command::Audit(arguments) => commands::audit::run(&arguments, format, seed),
+        Command::Extract(arguments) => commands::extract::run(&arguments, format, seed),
         Command::Inspect(arguments) => commands::inspect::run(&arguments, format),
         Command::Predict(arguments) => commands::predict::run(&arguments, format),
+        Command::Reproduce(arguments) => commands::reproduce::run(&arguments, format, seed),
         Command::Vectors(action) => commands::vectors::run(&action, format),
     };
     match passed {

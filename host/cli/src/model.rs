@@ -11,7 +11,7 @@ use weightspill_model::graph::Op;
 use weightspill_model::{Body, Model, Task};
 
 pub const NO_MODEL: &str = "the image holds no TFLite model. A model that a vendor's tool compiled into code cannot be read: \
-    audit the file that went into that tool. Attacking the compiled one needs --oracle-command, which this release lacks";
+    audit the file that went into that tool. To attack the compiled one by its answers, put it behind --oracle-command";
 
 #[derive(Args)]
 pub struct ModelChoice {

@@ -37,6 +37,15 @@ impl Page {
         self.0.push('\n');
     }
 
+    /// Columns of figures, aligned to the right.
+    pub fn table(&mut self, titles: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
+        let mut table = comfy_table::Table::new();
+        table.load_style(comfy_table::presets::NOTHING).set_header(titles);
+        table.add_rows(rows.into_iter().map(|row| row.into_iter().map(|cell| printable(&cell))));
+        table.column_iter_mut().for_each(|column| column.set_cell_alignment(comfy_table::CellAlignment::Right));
+        self.0 += &format!("\n{}\n", table.trim_fmt());
+    }
+
     pub fn heading(&mut self, text: &str) {
         self.0 += &format!("\n{text}\n");
     }

@@ -1,5 +1,7 @@
 //! Parsers for the values of flags.
 
+use std::time::Duration;
+
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use weightspill_audit::hyperparameters::ClassWeights;
 
@@ -41,4 +43,16 @@ pub fn fraction(text: &str) -> Result<f64, String> {
     let value =
         above.trim().parse::<f64>().ok().zip(below.trim().parse::<f64>().ok()).map(|(above, below)| above / below);
     value.filter(|value| value.is_finite()).ok_or(format!("{text:?} is not a number or a fraction"))
+}
+
+pub fn seconds(text: &str) -> Result<Duration, String> {
+    Ok(Duration::from_secs_f64(positive(text)?.min(1e9)))
+}
+
+/// Two numbers, the first under the second.
+pub fn range(text: &str) -> Result<[f64; 2], String> {
+    let (low, high) = text.split_once(',').ok_or(format!("{text:?} is not of the form LOW,HIGH"))?;
+    Some([fraction(low)?, fraction(high)?])
+        .filter(|[low, high]| low < high)
+        .ok_or(format!("in {text:?}, LOW is not under HIGH"))
 }

@@ -32,4 +32,5 @@ mod written;
 pub use data_file::read_tables;
 pub use error::{FileError, Problem};
 pub use model_file::{Format, FoundModel, ModelFile, read_models};
-pub use output::write_npy;
+pub use onnx::writer::ReluStack;
+pub use output::{check_output, write_npy, write_onnx};

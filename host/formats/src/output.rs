@@ -1,8 +1,9 @@
-use std::io::{BufWriter, Write};
+use std::io::{BufWriter, ErrorKind, Write};
 use std::path::Path;
 
 use npyz::WriterBuilder;
 
+use crate::onnx::writer::{ReluStack, encode};
 use crate::{FileError, Problem};
 
 /// Writes an `f64` array as `.npy`, atomically, unless `path` is one of `inputs`.
@@ -15,20 +16,35 @@ pub fn write_npy(path: &Path, inputs: &[&Path], shape: &[usize], values: &[f64])
     })
 }
 
-fn write_atomically(
-    path: &Path,
-    inputs: &[&Path],
-    write: impl FnOnce(&mut dyn Write) -> std::io::Result<()>,
-) -> Result<(), FileError> {
+/// Writes dense layers as ONNX, likewise.
+pub fn write_onnx(path: &Path, inputs: &[&Path], stack: &ReluStack) -> Result<(), FileError> {
+    write_atomically(path, inputs, |out| out.write_all(&encode(stack)))
+}
+
+/// Refuses a path that is one of `inputs`, is a folder or lies in none, so that long work is not lost to it.
+pub fn check_output(path: &Path, inputs: &[&Path]) -> Result<(), FileError> {
     if let Ok(target) = path.canonicalize()
         && inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == target))
     {
         return Err(Problem::WouldOverwrite.in_file(path));
     }
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let placed = if path.is_dir() { Err(ErrorKind::IsADirectory.into()) } else { folder_of(path).read_dir().map(drop) };
+    placed.map_err(|error| Problem::Write(error).in_file(path))
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn write_atomically(
+    path: &Path,
+    inputs: &[&Path],
+    write: impl FnOnce(&mut dyn Write) -> std::io::Result<()>,
+) -> Result<(), FileError> {
+    check_output(path, inputs)?;
     let attempt = || {
         // Opened as any new file is, so that it gets the usual permissions and not a temporary file's.
-        let draft = tempfile::Builder::new().make_in(folder, |draft| std::fs::File::create_new(draft))?;
+        let draft = tempfile::Builder::new().make_in(folder_of(path), |draft| std::fs::File::create_new(draft))?;
         let mut out = BufWriter::new(draft.as_file());
         write(&mut out)?;
         out.into_inner()?.sync_all()?;

@@ -5,11 +5,13 @@
 
 mod kernels;
 mod lstm;
+mod oracle;
 mod outputs;
 mod runner;
 pub mod stationarity;
 
 pub use candle_core::{Device, Tensor, Var};
+pub use oracle::ModelOracle;
 pub use outputs::{Outputs, evaluate, evaluate_node};
 pub use runner::{Precision, Runner};
 

@@ -68,6 +68,16 @@ impl Unary {
             Self::Activation(activation) => activation.apply(value),
         }
     }
+
+    fn slope(self, value: f64, result: f64) -> f64 {
+        match self {
+            Self::Abs => value.sign(),
+            Self::Exp => result,
+            Self::Sqrt => 0.5 / result,
+            Self::Truncate => 0.0,
+            Self::Activation(activation) => activation.slope(result),
+        }
+    }
 }
 
 impl Binary {
@@ -82,6 +92,18 @@ impl Binary {
             Self::Equal => f64::from(left == right),
             Self::OrElse if left.is_nan() => right,
             Self::OrElse => left,
+        }
+    }
+
+    fn slopes(self, left: f64, right: f64) -> [f64; 2] {
+        match self {
+            Self::Add => [1.0, 1.0],
+            Self::Subtract => [1.0, -1.0],
+            Self::Multiply => [right, left],
+            Self::Divide => [1.0 / right, -left / (right * right)],
+            Self::Less | Self::Equal => [0.0, 0.0],
+            Self::Max | Self::OrElse if self.apply(left, right) == left => [1.0, 0.0],
+            Self::Max | Self::OrElse => [0.0, 1.0],
         }
     }
 }
@@ -118,6 +140,16 @@ impl Formulas {
     /// Each of `width` columns, unchanged.
     pub fn identity(width: usize) -> Self {
         Self::new((0..width).map(Node::Given).collect(), (0..width).collect())
+    }
+
+    /// Each column less its offset, over its divisor.
+    pub fn rescaling(columns: &[[f64; 2]]) -> Self {
+        let scaled =
+            (0..).zip(columns).map(|(of, &[offset, divisor])| Node::Affine { of, offset, scale: 1.0 / divisor });
+        Self::new(
+            (0..columns.len()).map(Node::Given).chain(scaled).collect(),
+            (columns.len()..2 * columns.len()).collect(),
+        )
     }
 
     /// A link applied to `width` scores.
@@ -163,20 +195,52 @@ impl Formulas {
         }
         let mut values = vec![0.0; self.nodes.len()];
         for row in rows {
-            for (index, node) in self.nodes.iter().enumerate() {
-                values[index] = match *node {
-                    Node::Given(column) => row[column],
-                    Node::Constant(value) => value,
-                    Node::Affine { of, offset, scale } => (values[of] - offset) * scale,
-                    Node::Unary(operator, of) => operator.apply(values[of]),
-                    Node::Binary(operator, left, right) => operator.apply(values[left], values[right]),
-                    Node::Sum(start, ref terms) => {
-                        terms.iter().fold(start, |sum, &(of, weight)| sum + values[of] * weight)
-                    }
-                };
-            }
+            self.compute(row, &mut values);
             out.extend(self.results.iter().map(|&result| values[result]));
         }
+    }
+
+    #[inline]
+    fn compute(&self, row: &[f64], values: &mut [f64]) {
+        for (index, node) in self.nodes.iter().enumerate() {
+            values[index] = match *node {
+                Node::Given(column) => row[column],
+                Node::Constant(value) => value,
+                Node::Affine { of, offset, scale } => (values[of] - offset) * scale,
+                Node::Unary(operator, of) => operator.apply(values[of]),
+                Node::Binary(operator, left, right) => operator.apply(values[left], values[right]),
+                Node::Sum(start, ref terms) => terms.iter().fold(start, |sum, &(of, weight)| sum + values[of] * weight),
+            };
+        }
+    }
+
+    /// The gradient in one row of what has these derivatives in its results.
+    pub fn pull_back(&self, row: &[f64], slopes: &[f64]) -> Vec<f64> {
+        let mut gradient = vec![0.0; row.len()];
+        if let Some((_, scales)) = &self.columnwise {
+            gradient.iter_mut().zip(slopes).zip(scales).for_each(|((out, slope), scale)| *out = slope * scale);
+            return gradient;
+        }
+        let [mut values, mut pulls] = [(); 2].map(|()| vec![0.0; self.nodes.len()]);
+        self.compute(row, &mut values);
+        self.results.iter().zip(slopes).for_each(|(&result, slope)| pulls[result] += slope);
+        for (index, node) in self.nodes.iter().enumerate().rev() {
+            let pull = pulls[index];
+            match *node {
+                _ if pull == 0.0 => {}
+                Node::Given(column) => gradient[column] += pull,
+                Node::Constant(_) => {}
+                Node::Affine { of, scale, .. } => pulls[of] += pull * scale,
+                Node::Unary(operator, of) => pulls[of] += pull * operator.slope(values[of], values[index]),
+                Node::Binary(operator, left, right) => {
+                    let slopes = operator.slopes(values[left], values[right]);
+                    pulls[left] += pull * slopes[0];
+                    pulls[right] += pull * slopes[1];
+                }
+                Node::Sum(_, ref terms) => terms.iter().for_each(|&(of, weight)| pulls[of] += pull * weight),
+            }
+        }
+        gradient
     }
 
     /// The results that a scaler made from a column, perhaps after filling its gaps.

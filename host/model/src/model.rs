@@ -1,6 +1,6 @@
 use rayon::prelude::*;
 use weightspill_core::algebra::Algebra;
-use weightspill_core::model::{Activation, Dense, Kernel};
+use weightspill_core::model::{Activation, Dense, Kernel, Link};
 use weightspill_core::{Error, Matrix, Result};
 
 use crate::formulas::Formulas;
@@ -41,14 +41,6 @@ pub enum InputKind {
     OptionalNumber,
     /// Text, which the formulas see as its place in `categories`, or as -1 if `open` lets others in.
     Text { categories: Vec<String>, open: bool },
-}
-
-/// What turns scores into the model's answer. It is part of the function, so any attacker sees it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Link {
-    None,
-    Sigmoid,
-    Softmax,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -3,9 +3,10 @@ use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_s
 use faer::linalg::matmul::matmul;
 use faer::linalg::matmul::triangular::{self, BlockStructure};
 use faer::linalg::triangular_solve::solve_lower_triangular_in_place;
+use faer::traits::RealField;
 use faer::{Accum, MatMut, MatRef, Par};
 use weightspill_core::algebra::Algebra;
-use weightspill_core::{Error, Matrix, Result};
+use weightspill_core::{Error, Matrix, Real, Result};
 
 /// The core's algebra on `faer`, which picks vector instructions at run time.
 ///
@@ -13,42 +14,52 @@ use weightspill_core::{Error, Matrix, Result};
 #[derive(Clone, Copy, Debug)]
 pub struct Faer;
 
-fn view(matrix: Matrix<'_, f64>) -> MatRef<'_, f64> {
+fn view<T>(matrix: Matrix<'_, T>) -> MatRef<'_, T> {
     let (values, stride) = matrix.layout();
     MatRef::from_column_major_slice_with_stride(values, matrix.columns(), matrix.rows(), stride).transpose()
 }
 
-fn view_mut(values: &mut [f64], rows: usize, columns: usize, stride: usize) -> MatMut<'_, f64> {
+fn view_mut<T>(values: &mut [T], rows: usize, columns: usize, stride: usize) -> MatMut<'_, T> {
     MatMut::from_column_major_slice_with_stride_mut(values, columns, rows, stride).transpose_mut()
 }
 
-impl Algebra<f64> for Faer {
-    fn dot_rows(self, out: &mut [f64], left: Matrix<f64>, right: Matrix<f64>) {
+impl<T: Real + RealField> Algebra<T> for Faer {
+    fn dot_rows(self, out: &mut [T], left: Matrix<T>, right: Matrix<T>) {
         let out = view_mut(out, left.rows(), right.rows(), right.rows());
-        matmul(out, Accum::Replace, view(left), view(right).transpose(), 1.0, Par::Seq);
+        matmul(out, Accum::Replace, view(left), view(right).transpose(), T::one(), Par::Seq);
     }
 
-    fn multiply(self, out: &mut [f64], left: Matrix<f64>, right: Matrix<f64>) {
+    fn multiply(self, out: &mut [T], left: Matrix<T>, right: Matrix<T>) {
         let out = view_mut(out, left.rows(), right.columns(), right.columns());
-        matmul(out, Accum::Replace, view(left), view(right), 1.0, Par::Seq);
+        matmul(out, Accum::Replace, view(left), view(right), T::one(), Par::Seq);
     }
 
-    fn add_outer(self, out: &mut [f64], stride: usize, left: Matrix<f64>, right: Matrix<f64>) {
+    fn add_outer(self, out: &mut [T], stride: usize, left: Matrix<T>, right: Matrix<T>) {
         let out = view_mut(out, left.columns(), right.columns(), stride);
-        matmul(out, Accum::Add, view(left).transpose(), view(right), 1.0, Par::Seq);
+        matmul(out, Accum::Add, view(left).transpose(), view(right), T::one(), Par::Seq);
     }
 
-    fn add_symmetric(self, out: &mut [f64], left: Matrix<f64>, right: Matrix<f64>) {
+    fn add_symmetric(self, out: &mut [T], left: Matrix<T>, right: Matrix<T>) {
         let (size, whole) = (right.columns(), BlockStructure::Rectangular);
         let (out, lower) = (view_mut(out, size, size, size), BlockStructure::TriangularLower);
-        triangular::matmul(out, lower, Accum::Add, view(left).transpose(), whole, view(right), whole, 1.0, Par::Seq);
+        triangular::matmul(
+            out,
+            lower,
+            Accum::Add,
+            view(left).transpose(),
+            whole,
+            view(right),
+            whole,
+            T::one(),
+            Par::Seq,
+        );
     }
 
-    fn cholesky(self, matrix: &mut [f64], size: usize) -> Result<()> {
+    fn cholesky(self, matrix: &mut [T], size: usize) -> Result<()> {
         // faer factors columns several times faster than rows, which pays for mirroring the triangle twice.
         let mut columns = MatMut::from_column_major_slice_mut(matrix, size, size);
         mirror(columns.as_mut().transpose_mut());
-        let mut memory = MemBuffer::new(cholesky_in_place_scratch::<f64>(size, Par::Seq, Default::default()));
+        let mut memory = MemBuffer::new(cholesky_in_place_scratch::<T>(size, Par::Seq, Default::default()));
         let stack = MemStack::new(&mut memory);
         cholesky_in_place(columns.as_mut(), Default::default(), Par::Seq, stack, Default::default())
             .map_err(|_| Error::Singular)?;
@@ -56,7 +67,7 @@ impl Algebra<f64> for Faer {
         Ok(())
     }
 
-    fn solve_lower_rows(self, factor: Matrix<f64>, rows: &mut [f64]) {
+    fn solve_lower_rows(self, factor: Matrix<T>, rows: &mut [T]) {
         let size = factor.columns();
         let count = rows.len() / size;
         solve_lower_triangular_in_place(view(factor), view_mut(rows, count, size, size).transpose_mut(), Par::Seq);
@@ -64,7 +75,7 @@ impl Algebra<f64> for Faer {
 }
 
 /// Copies the lower triangle onto the upper, by halves so that it stays in cache.
-fn mirror(matrix: MatMut<'_, f64>) {
+fn mirror<T: RealField>(matrix: MatMut<'_, T>) {
     let size = matrix.nrows();
     if size > 1 {
         let (top, mut right, left, bottom) = matrix.split_at_mut(size / 2, size / 2);

@@ -9,7 +9,7 @@ use serde::Serialize;
 use weightspill_learn::Result;
 use weightspill_model::{Dataset, Labels, Model, Task};
 
-use moments::Moments;
+pub(crate) use moments::Moments;
 pub(crate) use scaling::better_scaling;
 pub use score::Score;
 
@@ -20,7 +20,7 @@ pub struct DataFit {
     pub label: Vec<String>,
     /// Which label was taken for which class, where they are not the same.
     pub recoded: Option<String>,
-    /// `None` for a kernel model that cannot be run without its `gamma`.
+    /// `None` for a kernel model that cannot be run without its `gamma`, and for a model behind an oracle.
     pub score: Option<Score>,
     /// Whether the rows have the centre that the model's scaler holds; `None` without one, or for held-out rows.
     pub matches_scaler: Option<bool>,
@@ -29,6 +29,18 @@ pub struct DataFit {
 }
 
 impl DataFit {
+    /// For a model that can only be asked.
+    pub fn unscored(data: &Dataset) -> Self {
+        Self {
+            rows: data.rows(),
+            label: data.label_names.clone(),
+            recoded: None,
+            score: None,
+            matches_scaler: None,
+            doubt: None,
+        }
+    }
+
     /// Scores rows that did not train the model.
     pub fn of_holdout(model: &Model, data: &Dataset) -> Result<Self> {
         let score = model.can_run().then(|| Score::of(model, data)).transpose()?;
@@ -48,7 +60,7 @@ impl DataFit {
             ),
             _ => None,
         };
-        Ok(Self { rows: data.rows(), label: data.label_names.clone(), recoded, score, matches_scaler: None, doubt })
+        Ok(Self { recoded, score, doubt, ..Self::unscored(data) })
     }
 
     pub fn is_near_chance(&self) -> bool {

@@ -3,7 +3,7 @@ use weightspill_model::{Dataset, Model};
 
 /// A summary of one feature over the rows.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Moments {
+pub(crate) struct Moments {
     pub count: f64,
     /// Sums are taken about a first value, so that a large mean costs the deviation no digits.
     origin: f64,

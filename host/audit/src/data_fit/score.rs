@@ -2,6 +2,7 @@ use std::fmt;
 
 use rayon::prelude::*;
 use serde::Serialize;
+use weightspill_core::algebra::first_largest;
 use weightspill_learn::{Outputs, Result, evaluate};
 use weightspill_model::{Body, Dataset, Labels, Model};
 use weightspill_solve::Faer;
@@ -75,8 +76,6 @@ impl Score {
 }
 
 fn predicted_class(scores: &[f64], sides: &[(usize, Option<usize>)], classes: usize) -> usize {
-    let first_best =
-        |values: &[f64]| (0..values.len()).rev().max_by(|&a, &b| values[a].total_cmp(&values[b])).unwrap_or(0);
     match (scores, sides) {
         ([score], _) => usize::from(*score > 0.0),
         (_, [(_, Some(_)), ..]) => {
@@ -84,9 +83,9 @@ fn predicted_class(scores: &[f64], sides: &[(usize, Option<usize>)], classes: us
             for (score, &(first, second)) in scores.iter().zip(sides) {
                 votes[second.filter(|_| *score <= 0.0).unwrap_or(first)] += 1.0;
             }
-            first_best(&votes)
+            first_largest(&votes)
         }
-        _ => first_best(scores),
+        _ => first_largest(scores),
     }
 }
 

@@ -5,6 +5,7 @@ mod external;
 mod network;
 mod proto;
 mod tabular;
+pub(crate) mod writer;
 
 use std::collections::HashSet;
 use std::path::Path;

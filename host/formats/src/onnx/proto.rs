@@ -1,4 +1,4 @@
-//! The fields of ONNX's protocol buffers that are read, with their numbers from `onnx.proto`.
+//! The fields of ONNX's protocol buffers that are read or written, with their numbers from `onnx.proto`.
 
 use prost::Message;
 
@@ -6,6 +6,8 @@ use crate::error::{Result, damaged, unsupported};
 
 #[derive(Message)]
 pub struct ModelProto {
+    #[prost(int64, tag = "1")]
+    pub ir_version: i64,
     #[prost(string, tag = "2")]
     pub producer_name: String,
     #[prost(string, tag = "6")]
@@ -78,6 +80,8 @@ pub struct Attribute {
     pub ints: Vec<i64>,
     #[prost(bytes = "vec", repeated, tag = "9")]
     pub texts: Vec<Vec<u8>>,
+    #[prost(int32, tag = "20")]
+    pub kind: i32,
 }
 
 #[derive(Message)]
@@ -140,6 +144,8 @@ pub struct Dimension {
     /// Zero where the size is a symbol, or not given.
     #[prost(int64, tag = "1")]
     pub value: i64,
+    #[prost(string, tag = "2")]
+    pub symbol: String,
 }
 
 /// `TensorProto.DataType`'s value for text.

@@ -94,8 +94,9 @@ pub(super) fn softmax(trace: &mut Trace, call: &Call) -> Result<Vec<Value>> {
 }
 
 pub(super) fn normalizer(trace: &mut Trace, call: &Call) -> Result<Vec<Value>> {
-    let row = call.along(call.row(0)?, -1.0)?;
-    let norm = match call.text_or("norm", "MAX")?.as_str() {
+    let row = call.along(call.row(0)?, call.number_or("axis", -1.0)?)?;
+    let by_power = format!("L{}", call.number_or("p", 2.0)?);
+    let norm = match call.text_or("norm", if call.operator() == "Normalizer" { "MAX" } else { &by_power })?.as_str() {
         "L1" => {
             let sizes = trace.map(row, |trace, _, node| trace.unary(Unary::Abs, node))?;
             trace.reduce(Binary::Add, &sizes)?

@@ -67,7 +67,7 @@ fn operator(node: &proto::NodeProto) -> Result<Operator> {
         "Abs" | "Exp" | "Neg" | "Sqrt" | "Sigmoid" | "Tanh" | "Relu" => arithmetic::unary,
         "ReduceSum" | "ReduceProd" | "ReduceMax" => arithmetic::reduce,
         "Softmax" => arithmetic::softmax,
-        "Normalizer" => arithmetic::normalizer,
+        "Normalizer" | "LpNormalization" => arithmetic::normalizer,
         "Cast" => arithmetic::cast,
         "Identity" | "Dropout" => reshaping::identity,
         "Constant" => reshaping::constant,

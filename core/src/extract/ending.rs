@@ -1,0 +1,50 @@
+use super::Refusal;
+
+/// Why an attack stopped. Whatever it had recovered by then is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "kebab-case"))]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Ending {
+    #[error("the attack found nothing more to recover")]
+    Complete,
+    #[error("the query budget ran out")]
+    Budget,
+    #[error("the oracle stopped answering")]
+    OracleFailed,
+    #[error("the victim answered NaN or infinity")]
+    NotFinite,
+    #[error("the victim's answers bend everywhere: it is smooth, or has too many kinks to tell apart")]
+    Smooth,
+    #[error("the victim's answers are noisy: the same query gets different ones")]
+    Noisy,
+    #[error("the victim's answers move in steps, as rounded or quantised ones do")]
+    Quantised,
+    #[error("no input was found at which the victim's probabilities are clear of 0 and 1")]
+    Saturated,
+    #[error(
+        "the victim is deeper than the attack can copy: one hidden layer, or two where the inputs are unbounded and \
+         at least as many as the first layer's units"
+    )]
+    TooDeep,
+    #[error("the victim has more units than the workspace has room for")]
+    Full,
+    #[error("the copy still differs from the victim, and the attack cannot find where")]
+    Unsettled,
+    #[error(
+        "the published algorithm failed: it needs unbounded inputs, one output, no biases and independent units, \
+         and even then fails one time in ten"
+    )]
+    AssumptionsBroken,
+}
+
+impl From<Refusal> for Ending {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Budget => Self::Budget,
+            Refusal::Failed => Self::OracleFailed,
+        }
+    }
+}
+
+/// Any part of an attack can end it.
+pub(super) type Step<T = ()> = Result<T, Ending>;

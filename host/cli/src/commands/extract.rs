@@ -1,0 +1,185 @@
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, bail};
+use clap::{Args, ValueEnum};
+use serde::Serialize;
+use weightspill_audit::extraction::{self, Extraction, Plan};
+use weightspill_audit::{Finding, count};
+use weightspill_core::extract::{self, Access, Ending};
+use weightspill_formats::{ReluStack, check_output, write_onnx};
+use weightspill_model::{bind_inputs, bind_labelled};
+
+use crate::data::Columns;
+use crate::findings::{write_finding, write_measures};
+use crate::hints::Hints;
+use crate::output::{self, Format, Page, Report};
+use crate::victim::{LABELS_ALONE, Origin, VictimChoice};
+
+#[derive(Args)]
+#[command(after_help = "Example: weightspill extract model.onnx --access gradient --out copy.onnx")]
+pub struct Arguments {
+    #[command(flatten)]
+    victim: VictimChoice,
+    /// What the attacker may ask for
+    #[arg(long, ignore_case = true)]
+    access: AccessChoice,
+    /// Where to write the copy
+    #[arg(long, value_name = "COPY.onnx")]
+    out: Option<PathBuf>,
+    /// Which attack to run
+    #[arg(long, ignore_case = true, default_value = "exact")]
+    method: Method,
+    /// The most queries that the attack may make
+    #[arg(long, value_name = "N", default_value_t = 5_000_000)]
+    budget: u64,
+    /// How many fresh inputs to measure the copy on, counted apart; 0 skips that
+    #[arg(long, value_name = "N", default_value_t = 2000)]
+    verify: usize,
+    /// The most hidden units in a layer to make room for; for --method paper, their number
+    #[arg(long, value_name = "N")]
+    units: Option<NonZeroUsize>,
+    /// Real inputs, with or without labels. The attacker learns each input's range from them
+    #[arg(long, value_name = "DATA")]
+    data: Vec<PathBuf>,
+    /// Real inputs to judge the copy on
+    #[arg(long, value_name = "DATA")]
+    holdout: Vec<PathBuf>,
+    /// The rows that trained the model: its hyperparameters are then read from the copy
+    #[arg(long, value_name = "DATA")]
+    train: Vec<PathBuf>,
+    #[command(flatten)]
+    columns: Columns,
+    #[command(flatten)]
+    hints: Hints,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum AccessChoice {
+    /// Outputs, and their gradients in the inputs
+    Gradient,
+    /// Those gradients alone
+    GradientOnly,
+    /// Outputs alone
+    Value,
+    /// The predicted class alone
+    Label,
+}
+
+#[derive(Clone, Copy, ValueEnum, Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum Method {
+    /// Ours, for linear models and ReLU networks with one or two hidden layers
+    Exact,
+    /// The published algorithm, for one hidden layer with no biases
+    Paper,
+}
+
+/// The limits of --units and --verify, which keep memory in bounds.
+const MOST_UNITS: usize = 8192;
+const MOST_VERIFIED_NUMBERS: usize = 1 << 25;
+
+#[derive(Serialize)]
+struct Extracted {
+    version: &'static str,
+    seed: u64,
+    model: Origin,
+    method: Method,
+    #[serde(flatten)]
+    extraction: Extraction,
+    out: Option<String>,
+    findings: Vec<Finding>,
+}
+
+pub fn run(arguments: &Arguments, format: Format, seed: u64) -> Result<bool> {
+    let access = match arguments.access {
+        AccessChoice::Gradient => Access::Gradient,
+        AccessChoice::GradientOnly => Access::GradientOnly,
+        AccessChoice::Value => Access::Value,
+        AccessChoice::Label => bail!("--access label: {LABELS_ALONE}"),
+    };
+    let units = arguments.units.map(NonZeroUsize::get);
+    if units.is_some_and(|units| units > MOST_UNITS) {
+        bail!("--units: there is room for at most {MOST_UNITS}");
+    }
+    let opened = arguments.victim.open()?;
+    let (name, own_paths) = (opened.origin.name(), arguments.victim.paths(&opened));
+    let data_paths = [&arguments.data, &arguments.holdout, &arguments.train, &own_paths];
+    let inputs: Vec<&Path> = data_paths.into_iter().flatten().map(PathBuf::as_path).collect();
+    arguments.out.iter().try_for_each(|out| check_output(out, &inputs))?;
+
+    let mut model = opened.model.map_err(|reason| anyhow!("{name}: it cannot be run: {reason}"))?;
+    let [data, holdout, train] =
+        arguments.columns.read(&mut model, [&arguments.data, &arguments.holdout, &arguments.train])?;
+    let binding = arguments.columns.binding();
+    let train = (!train.is_empty()).then(|| bind_labelled(&model, train, &binding, None)).transpose()?;
+    let [data, holdout] =
+        [data, holdout].map(|tables| (!tables.is_empty()).then(|| bind_inputs(&model, tables, &binding)).transpose());
+    let (data, holdout) = (data?, holdout?);
+    let mut victim = arguments.victim.victim(&model, opened.child).map_err(|reason| anyhow!("{name}: {reason}"))?;
+    let known = data.as_ref().or(train.as_ref());
+    let plan = Plan {
+        method: match arguments.method {
+            Method::Exact => extract::Method::Exact,
+            // The algorithm needs no more units than inputs.
+            Method::Paper => extract::Method::Paper(units.unwrap_or(model.inputs.len())),
+        },
+        access,
+        budget: arguments.budget,
+        most_units: units,
+        verify: arguments.verify.min(MOST_VERIFIED_NUMBERS / model.inputs.len()),
+        seed,
+        ranges: &victim.real_rows(known.or(holdout.as_ref()))?,
+        holdout: &victim.real_rows(holdout.as_ref().or(known))?,
+        classifies: victim.classifies(&model, train.as_ref()),
+    };
+    let extraction = extraction::extract(&mut victim, &plan)?;
+    drop(victim);
+
+    let (copy, is_broken) = (&extraction.copy, matches!(extraction.ending, Ending::OracleFailed | Ending::NotFinite));
+    let out = arguments.out.as_ref().filter(|_| !copy.is_blank() || extraction.ending == Ending::Complete);
+    if let Some(out) = out {
+        let stack = ReluStack {
+            layers: &copy.layers(),
+            reading: copy.reading,
+            is_single: copy.is_single,
+            input_shape: &model.input_shape,
+        };
+        write_onnx(out, &inputs, &stack)?;
+    }
+    let chained =
+        train.as_ref().map(|train| extraction::chain(Some(&extraction), Some(train), &arguments.hints.options()));
+    let report = Extracted {
+        version: env!("CARGO_PKG_VERSION"),
+        seed,
+        model: opened.origin,
+        method: arguments.method,
+        extraction,
+        out: out.map(|out| out.display().to_string()),
+        findings: chained.into_iter().collect::<Result<_, _>>()?,
+    };
+    output::print(&report, format)?;
+    if is_broken { bail!("{name}: {}", report.extraction.reason) } else { Ok(true) }
+}
+
+impl Report for Extracted {
+    fn write_text(&self, page: &mut Page) {
+        let extraction = &self.extraction;
+        page.line("model", format!("{}, under {} access", self.model.name(), extraction.access.name()));
+        page.line("recovered", if extraction.copy.is_blank() { "nothing".to_owned() } else { extraction.describe() });
+        if !extraction.exact {
+            page.line("why", &extraction.reason);
+        }
+        page.line(
+            "queries",
+            format!(
+                "{}, and {} more to measure the copy",
+                count(extraction.queries),
+                count(extraction.verification_queries)
+            ),
+        );
+        write_measures("error", extraction, page);
+        self.out.iter().for_each(|out| page.line("wrote", out));
+        self.findings.iter().for_each(|finding| write_finding(finding, page));
+    }
+}

@@ -1,0 +1,66 @@
+use anyhow::Result;
+use clap::{Args, Subcommand, ValueEnum};
+use serde::Serialize;
+use weightspill_studies::gradient_queries::{self, Cost, Size};
+
+use crate::output::{self, Format, Page, Report};
+
+#[derive(Args)]
+#[command(after_help = "Example: weightspill reproduce gradient-queries")]
+pub struct Arguments {
+    #[command(subcommand)]
+    study: Study,
+    /// How many repeats to run
+    #[arg(long, global = true, default_value = "quick")]
+    scale: Scale,
+}
+
+#[derive(Subcommand)]
+enum Study {
+    /// Milli et al.: the gradient queries that copy a ReLU network, against its number of units
+    GradientQueries,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Scale {
+    Quick,
+    Full,
+}
+
+#[derive(Serialize)]
+struct GradientQueries {
+    study: &'static str,
+    seed: u64,
+    published: &'static str,
+    sizes: Vec<Size>,
+}
+
+pub fn run(arguments: &Arguments, format: Format, seed: u64) -> Result<bool> {
+    let Study::GradientQueries = arguments.study;
+    let sizes = [[16, 8], [32, 16], [64, 32], [784, 32], [128, 64], [784, 128]];
+    let sizes = gradient_queries::run(&sizes, if arguments.scale == Scale::Full { 100 } else { 10 }, seed);
+    output::print(
+        &GradientQueries { study: "gradient-queries", seed, published: gradient_queries::CLAIM, sizes },
+        format,
+    )?;
+    Ok(true)
+}
+
+impl Report for GradientQueries {
+    fn write_text(&self, page: &mut Page) {
+        page.line("published", self.published);
+        page.line(
+            "measured",
+            "the median queries of the copies that were exact, that for each unit, and how many were",
+        );
+        let cell = |cost: &Cost| match cost.queries.zip(cost.queries_per_unit) {
+            Some((queries, each)) => format!("{queries:>5} {each:>5.1} {:>4}/{}", cost.copied, cost.networks),
+            None => format!("none of {}", cost.networks),
+        };
+        let row = |size: &Size| {
+            let [paper, bisection, ours] = [&size.paper, &size.bisection, &size.ours].map(cell);
+            vec![size.inputs.to_string(), size.units.to_string(), paper, bisection, ours]
+        };
+        page.table(&["inputs", "units", "as published", "tuned bisection", "ours"], self.sizes.iter().map(row));
+    }
+}

@@ -1,0 +1,78 @@
+//! The flags of the extraction check, and the budgets that keep an audit short.
+
+use anyhow::{Result, anyhow};
+use clap::Args;
+use weightspill_audit::Finding;
+use weightspill_audit::extraction::{self, Plan};
+use weightspill_core::extract::{Access, Method};
+use weightspill_model::{Dataset, Model};
+
+use crate::values;
+use crate::victim::Victim;
+
+/// The default budget for each kind of access, unless it would take more multiplications than this.
+const FILE_BUDGET: u64 = 1_000_000;
+const MOST_WORK: u64 = 40_000_000_000;
+/// A command's queries may take a real device's time.
+const COMMAND_BUDGET: u64 = 200_000;
+const VERIFIED: u64 = 1000;
+
+#[derive(Args)]
+#[command(next_help_heading = "Extraction check")]
+pub struct Queries {
+    /// What the device answers [default: try each]
+    #[arg(long, value_name = "ACCESS,…", value_delimiter = ',', ignore_case = true, value_parser = values::one_of(&Access::ALL, Access::name))]
+    access: Vec<Access>,
+    /// The most queries under each kind of access [default: 200,000 of a command; up to 1,000,000 of a file]
+    #[arg(long, value_name = "N")]
+    budget: Option<u64>,
+    /// How fast an attacker can ask. The default is a 115,200 baud line with 64 inputs
+    #[arg(long, value_name = "X", default_value = "40", value_parser = values::positive)]
+    queries_per_second: f64,
+}
+
+impl Queries {
+    pub fn check(
+        &self,
+        victim: &mut Victim,
+        model: &Model,
+        [train, holdout]: [Option<&Dataset>; 2],
+        seed: u64,
+    ) -> Result<Finding> {
+        let inputs = model.inputs.len();
+        let affordable = |access: Access| match &*victim {
+            // Handling a query's numbers costs the attack about as much as a layer of 200 units would.
+            Victim::File(oracle) => {
+                let work = (oracle.work() + 200 * inputs) as u64 * if access.has_gradients() { 20 } else { 1 };
+                (MOST_WORK / work).clamp(100, FILE_BUDGET)
+            }
+            Victim::Child(_) => COMMAND_BUDGET,
+        };
+        let budgets = Access::ALL.map(|access| (access, affordable(access)));
+        let (ranges, mut real) = (victim.real_rows(train.or(holdout))?, victim.real_rows(holdout.or(train))?);
+        let measured = (budgets[0].1 / 20).max(50);
+        real = real
+            .chunks_exact(inputs)
+            .step_by((real.len() / inputs).div_ceil(measured as usize).max(1))
+            .flatten()
+            .copied()
+            .collect();
+        let plan = |&(access, affordable): &(Access, u64)| Plan {
+            method: Method::Exact,
+            access,
+            budget: self.budget.unwrap_or(affordable),
+            most_units: None,
+            verify: VERIFIED.min(measured) as usize,
+            seed,
+            ranges: &ranges,
+            holdout: &real,
+            classifies: victim.classifies(model, train.or(holdout)),
+        };
+        let plans: Vec<Plan> = budgets
+            .iter()
+            .filter(|(access, _)| self.access.is_empty() || self.access.contains(access))
+            .map(plan)
+            .collect();
+        extraction::check(victim, &plans, self.queries_per_second).map_err(|message| anyhow!(message))
+    }
+}

@@ -1,0 +1,4 @@
+//! One module a paper, for `reproduce`. Each returns figures and prints nothing.
+
+pub mod gradient_queries;
+pub mod synthetic;
