@@ -12,6 +12,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -63,6 +64,7 @@ class Result(NamedTuple):
     queries: int
     error: float
     exact: bool
+    seconds: float
 
 
 def measure(program: Path, cache: Path, row: Row, seed: int) -> Result:
@@ -82,8 +84,9 @@ def measure(program: Path, cache: Path, row: Row, seed: int) -> Result:
         oracle = shlex.join([sys.executable, victims.__file__, str(saved), row.access, str(count)])
         flags = ["--access", row.access, "--seed", str(seed), "--verify", "0", "--format", "json"]
         command: list[str | Path] = [program, "extract", "--oracle-command", oracle, "--out", copy, *flags]
+        start = time.perf_counter()
         report = json.loads(subprocess.check_output(command))
-        queries = int(count.read_text())
+        seconds, queries = time.perf_counter() - start, int(count.read_text())
         copied = onnxruntime.InferenceSession(copy).run(None, {"input": rows})[0]
     if queries != report["queries"]:
         sys.exit(f"{row.name}: the oracle counted {queries} queries, and the report {report['queries']}")
@@ -91,7 +94,7 @@ def measure(program: Path, cache: Path, row: Row, seed: int) -> Result:
     differences = copied - truth
     if row.access == "gradient-only":
         differences -= np.median(differences, axis=0)
-    return Result(queries, float(np.abs(differences).max() / np.ptp(truth)), report["exact"])
+    return Result(queries, float(np.abs(differences).max() / np.ptp(truth)), report["exact"], seconds)
 
 
 def summarise(row: Row, results: list[Result]) -> bool:

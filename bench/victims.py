@@ -24,7 +24,7 @@ FASHION = Path("/usr/share/datasets/fashion-mnist")
 
 @dataclass
 class Victim:
-    """Weights are `[outputs, inputs]`, in the type that the victim computes in."""
+    """Weights are `[outputs, inputs]`, in the type that it computes in. Normalised sigmoids have no gradient here."""
 
     weights: list[Array]
     biases: list[Array]
@@ -41,9 +41,10 @@ class Victim:
         if self.link == "softmax":
             values = np.exp(values - values.max(1, keepdims=True))
             values /= values.sum(1, keepdims=True)
-        elif self.link == "sigmoid":
+        elif self.link != "none":
             with np.errstate(over="ignore"):
                 values = 1 / (1 + np.exp(-values))
+            values /= values.sum(1, keepdims=True) if self.link == "normalised" else 1
         if output is None:
             return values, None
         slopes = np.zeros_like(values)

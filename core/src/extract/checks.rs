@@ -6,7 +6,7 @@ use super::Reading;
 use super::attack::{Attack, Sample, reach};
 use super::differences::MOST_BATCHED;
 use super::ending::{Ending, Step};
-use super::noise::{Noise, stands_out};
+use super::noise::{MARGIN, Noise, stands_out};
 use super::probe::ask;
 use crate::algebra::{Algebra, add_scaled, blend, dot, norm};
 use crate::{Random, Real};
@@ -112,8 +112,10 @@ impl<T: Real, A: Algebra<T>> Attack<'_, '_, T, A> {
         Ok(Trial::Agrees)
     }
 
+    /// The linear part's error, and no less than is worth chasing.
     fn linear_noise(&self) -> Noise<T> {
-        Noise { value: self.table.linear_tilt * self.reach(self.point), gradient: self.table.linear_tilt }
+        let tilt = self.table.linear_tilt.max(self.attainable() / T::of(MARGIN));
+        Noise { value: tilt * self.reach(self.point), gradient: tilt }
     }
 
     fn note_error(&mut self, error: T, rounding: T) {

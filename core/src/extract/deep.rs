@@ -10,7 +10,7 @@ use super::replica::Plane;
 use super::span::Span;
 use super::{Gradients, Interface, Oracle, Recovered, Refusal, Replica, Settings};
 use crate::Real;
-use crate::algebra::{Algebra, add_scaled, largest_size, norm, scale};
+use crate::algebra::{Algebra, add_scaled, dot, largest_size, norm, scale};
 use crate::model::Link;
 use crate::scratch::carve;
 
@@ -121,7 +121,7 @@ impl<'a: 'o, 'o, T: Real, A: Algebra<T>> Attack<'a, 'o, T, A> {
                     self.table.discard(unit);
                 }
             }
-            self.table.pack(self.table.units);
+            self.discard_repeats();
             crowded += usize::from(self.table.units > self.inputs());
             match self.orient()? {
                 Layer::Whole { magnification } => return Ok(magnification),
@@ -137,6 +137,18 @@ impl<'a: 'o, 'o, T: Real, A: Algebra<T>> Attack<'a, 'o, T, A> {
             }
         }
         Err(Ending::TooDeep)
+    }
+
+    /// A plane whose weight varies along it can be found twice.
+    fn discard_repeats(&mut self) {
+        self.table.pack(self.table.units);
+        for index in 0..self.table.units {
+            let (copy, unit) = (self.table.copy(), self.table.copy().unit(index));
+            if copy.units().take(index).any(|earlier| dot(earlier.normal, unit.normal).abs() > T::of(0.99999)) {
+                self.table.discard(index);
+            }
+        }
+        self.table.pack(self.table.units);
     }
 
     /// Every gradient is a sum of the first-layer units that are on. So it shows which those are, and whether any

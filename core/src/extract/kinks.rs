@@ -77,10 +77,11 @@ impl<T: Real, A: Algebra<T>> Attack<'_, '_, T, A> {
             let middle = (left.last.place + right.first.place) / T::of(2.0);
             let place = self.locate(&left, &right).map_or(middle, |meeting| meeting.place);
             let jump = distance(self.table.vector(row), self.table.vector(next));
+            let width = (right.first.place - left.last.place).min(T::of(3e-3) * stretch(place)) * self.region.scale();
             self.go_to(place);
             for known in 0..cells.first {
                 let unit = self.table.copy().unit(known);
-                if unit.height(self.point).abs() > self.vicinity(unit.plane, self.point) {
+                if unit.height(self.point).abs() > self.vicinity(unit.plane, self.point) + width {
                     continue;
                 }
                 let along = dot(self.table.vector(next), unit.normal) - dot(self.table.vector(row), unit.normal);
@@ -132,7 +133,8 @@ impl<T: Real, A: Algebra<T>> Attack<'_, '_, T, A> {
         } else {
             40.0
         });
-        let meeting = self.locate(&left, &right).filter(|_| size > significance * noise)?;
+        let meeting =
+            self.locate(&left, &right).filter(|_| size > (significance * noise).max(self.attainable() / T::of(8.0)))?;
         let outwards = if meeting.place > T::zero() { T::one() } else { -T::one() };
         let weight = size * meeting.bend.signum();
         scale(self.jump, outwards / weight);

@@ -33,13 +33,16 @@ impl<T: Real, A: Algebra<T>> Attack<'_, '_, T, A> {
         Ok(())
     }
 
-    /// Puts `point` where a unit is on: by a `share` of a wide margin, if it is not already.
-    fn switch_on(&mut self, unit: usize, spread: T, share: T) {
+    /// Puts `point` where a unit is on by at least this share of a wide margin or, for none, only just.
+    fn switch_on(&mut self, index: usize, spread: T, share: T) {
         self.wander(spread);
-        let margin = if self.region.is_box() { T::of_count(self.inputs()).sqrt() } else { T::of(3.0) };
-        let height = share * margin * self.region.scale();
-        if self.table.copy().unit(unit).height(self.point) < height || share < T::of(0.01) {
-            self.climb(unit, height);
+        let (unit, margin) = (
+            self.table.copy().unit(index),
+            if self.region.is_box() { T::of_count(self.inputs()).sqrt() } else { T::of(3.0) },
+        );
+        let height = (share * margin * self.region.scale()).max(T::of(2.0) * self.vicinity(unit.plane, self.point));
+        if unit.height(self.point) < height || share.is_zero() {
+            self.climb(index, height);
         }
     }
 
@@ -48,13 +51,13 @@ impl<T: Real, A: Algebra<T>> Attack<'_, '_, T, A> {
         let (units, outputs) = (self.table.units, self.probe.interface.outputs);
         // Crowded planes are told apart only close to them.
         let is_crowded = 2 * units > self.inputs();
-        for turn in 0..2 * units + 8 {
+        for turn in 0..if is_crowded { 4 } else { 2 } * units + 8 {
             let (mut spread, mut share) =
-                (self.usual_spread(), if turn < units { self.usual_spread() } else { T::of(0.005) });
+                (self.usual_spread(), if turn < units { self.usual_spread() } else { T::zero() });
             for _ in 0..5 {
                 match turn < units || (is_crowded && turn < 2 * units) {
                     true => self.switch_on(turn % units, spread, share),
-                    false if self.region.is_box() && spread == self.usual_spread() => self.explore(),
+                    false if self.region.is_box() && !is_crowded && spread == self.usual_spread() => self.explore(),
                     false => self.wander(spread),
                 }
                 let Some(sample) = self.values(self.every_output())? else {
@@ -81,12 +84,12 @@ impl<T: Real, A: Algebra<T>> Attack<'_, '_, T, A> {
     /// One gradient gives an equation for every input, so a few points do, if they show every unit.
     fn gather_gradients(&mut self) -> Step {
         let (units, outputs, target) = (self.table.units, self.probe.interface.outputs, self.target);
-        let drawn = 4 + 4 * units / self.inputs();
+        let drawn = 4 + 6 * units / self.inputs();
         for turn in 0..drawn + units {
             match turn.checked_sub(drawn) {
                 None => self.explore(),
                 Some(unit) if self.table.lent(unit * (units + 1)).is_zero() => self.switch_on(unit, T::one(), T::one()),
-                Some(unit) if 2 * units > self.inputs() => self.switch_on(unit, T::one(), T::of(0.005)),
+                Some(unit) if 2 * units > self.inputs() => self.switch_on(unit, T::one(), T::zero()),
                 Some(_) => continue,
             }
             for output in self.probe.free_outputs().filter(|&output| output != target) {

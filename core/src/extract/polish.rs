@@ -10,7 +10,7 @@ use crate::algebra::Algebra;
 
 impl<T: Real, A: Algebra<T>> Attack<'_, '_, T, A> {
     /// The error that a gradient measured at a well-chosen point stays under.
-    fn attainable(&self) -> T {
+    pub(super) fn attainable(&self) -> T {
         let (multiple, least) = if self.has_gradients() { (16.0, 1e-11) } else { (100.0, 3e-8) };
         let rounding = (T::of(multiple) * self.probe.interface.precision).max(T::of(least)) * self.probe.steepness;
         rounding.max(T::of(4.0) * self.probe.floor.gradient)

@@ -64,6 +64,11 @@ impl<T: Real, A: Algebra<T>> Attack<'_, '_, T, A> {
             let is_divisible = share(left.place, right.place) > finest && depth < DEPTH;
             match if is_divisible && !is_extension { self.mark(halve(left.place, right.place))? } else { None } {
                 Some(middle) if !are_in_line(left, middle, right) => {
+                    if share(left.place, right.place) > T::of(1e-3) {
+                        // A unit that is only just on shows its weight in no value, but rounds all the same.
+                        let slope = (right.value - middle.value) / ((right.place - middle.place) * self.region.scale());
+                        self.probe.steepness = self.probe.steepness.max(slope.abs() / T::of(3.0));
+                    }
                     (pending[depth], depth) = (middle, depth + 1);
                     continue;
                 }

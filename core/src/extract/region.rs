@@ -1,7 +1,7 @@
 //! The inputs that a victim takes, and where among them to look.
 
 use super::{Interface, Replica};
-use crate::algebra::{add_scaled, norm};
+use crate::algebra::{add_scaled, dot, norm, scale};
 use crate::{Random, Real};
 
 /// Up to this many inputs a box's corners are tried in turn. A unit that is on anywhere is on at one of them.
@@ -67,13 +67,15 @@ impl<T: Real> Region<T> {
     }
 
     /// A point likely to switch a unit that typical ones leave alone. Two turns in a row, from an even one and with
-    /// equal `random`, give opposite points.
+    /// equal `random`, complement each other.
     pub fn extreme(&self, mut random: Random, turn: usize, known: Replica<T>, point: &mut [T]) {
         let side = if turn.is_multiple_of(2) { T::one() } else { -T::one() };
         if self.is_free() {
             self.typical(&mut random, side * T::of([2.0, 30.0, 1.0, 1000.0, 4.0][turn / 2 % 5]), point);
+        } else if self.is_box() && point.len() <= MOST_LISTED && side < T::zero() {
+            self.typical(&mut random, T::one(), point);
         } else if self.is_box() && point.len() <= MOST_LISTED {
-            let corner = turn.wrapping_mul(0x9e37_79b9);
+            let corner = (turn / 2).wrapping_mul(0x9e37_79b9);
             (0..)
                 .zip(point)
                 .for_each(|(axis, value)| *value = if corner >> axis & 1 == 1 { self.high } else { self.low });
@@ -97,11 +99,23 @@ impl<T: Real> Region<T> {
     /// The units of a trained network resemble each other, so a blend of the known ones points at unknown ones. Those
     /// that training all but switched off have weights of mostly one sign, and are on where few inputs are high.
     fn corner(&self, random: &mut Random, side: T, known: Replica<T>, point: &mut [T]) {
-        let is_blind = known.width() == 0 || random.below(4) == 0;
-        let jitter = T::of(if is_blind { 1.0 } else { 0.1 }) / T::of_count(point.len()).sqrt();
-        point.fill_with(|| jitter * random.normal());
-        known.units().filter(|_| !is_blind).for_each(|unit| add_scaled(point, random.normal(), unit.normal));
-        let level = T::of([0.0, 1.0, 1.5, 2.0, 2.5][random.below(5)]) * norm(point) / T::of_count(point.len()).sqrt();
+        let (kind, root) = (if known.width() == 0 { 0 } else { random.below(8) }, T::of_count(point.len()).sqrt());
+        point.fill(T::zero());
+        // The size of the blend and of the noise, each of length one, and how far from its middle it is cut.
+        let level = [0.0, 1.0, 1.5, 2.0, 2.5][random.below(5)];
+        let [blend, noise, level] = match kind {
+            0 | 1 => [0.0, 1.0, level],
+            2 | 3 => {
+                point_at_leftover(random.below(known.outputs()), known, point);
+                [[0.0, 0.7][kind - 2], 0.1, 0.0]
+            }
+            _ => [1.0, 0.02, level],
+        }
+        .map(T::of);
+        point.iter_mut().for_each(|value| *value += noise / root * random.normal());
+        let share = blend / T::of_count(known.width()).sqrt();
+        known.units().for_each(|unit| add_scaled(point, share * random.normal(), unit.normal));
+        let level = level * norm(point) / root;
         point
             .iter_mut()
             .for_each(|value| *value = if side * (*value - level) > T::zero() { self.high } else { self.low });
@@ -121,4 +135,14 @@ impl<T: Real> Region<T> {
             };
         }
     }
+}
+
+/// A unit that is on nearly everywhere passes for part of the linear term. What the known units leave of that term
+/// points at it; this is that, of length one.
+fn point_at_leftover<T: Real>(output: usize, known: Replica<T>, point: &mut [T]) {
+    point.copy_from_slice(known.linear(output).0);
+    for unit in known.units().cycle().take(8 * known.width()) {
+        add_scaled(point, -dot(point, unit.normal), unit.normal);
+    }
+    scale(point, norm(point).max(T::min_positive_value().sqrt()).recip());
 }

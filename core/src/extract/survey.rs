@@ -6,7 +6,7 @@ use super::ending::{Ending, Step};
 use super::noise::stands_out;
 use super::{Access, Reading};
 use crate::Real;
-use crate::algebra::{Algebra, add_scaled, blend, first_largest};
+use crate::algebra::{Algebra, blend, first_largest};
 
 impl<T: Real, A: Algebra<T>> Attack<'_, '_, T, A> {
     /// Ends with the copy tangent to the victim at the base.
@@ -92,7 +92,8 @@ impl<T: Real, A: Algebra<T>> Attack<'_, '_, T, A> {
             self.leave_saturation()?;
             self.probe.outputs(self.base)?;
         }
-        if (is_round || squashed) && self.find_rounding()? && squashed {
+        let is_rounded = (is_round || squashed) && self.find_rounding()?;
+        if is_rounded && squashed {
             self.leave_saturation()?;
         }
         if self.probe.reading == Reading::Sigmoid && !self.curves_as_a_sigmoid()? {
@@ -161,11 +162,14 @@ impl<T: Real, A: Algebra<T>> Attack<'_, '_, T, A> {
     fn curves_as_a_sigmoid(&mut self) -> Step<bool> {
         let mut lead = 0i32;
         for turn in 0..15 {
-            self.region.typical(&mut self.random, T::one(), self.direction);
-            add_scaled(self.direction, -T::one(), self.base);
+            // Where the outputs are constant both are straight, so later turns start elsewhere.
+            self.region.typical(&mut self.random, T::one(), self.pivot);
+            blend(self.pivot, T::of(if turn < 3 { 1.0 } else { 0.1 }), self.base);
+            self.region.typical(&mut self.random, T::one(), self.jump);
             let (step, mut outputs) = (T::of([0.03, 0.003, 0.3, 0.01, 0.1][turn % 5]), [T::zero(); 3]);
             for (multiple, output) in outputs.iter_mut().enumerate() {
-                self.go_to(step * T::of_count(multiple));
+                self.point.copy_from_slice(self.pivot);
+                blend(self.point, step * T::of_count(multiple), self.jump);
                 self.probe.outputs(self.point)?;
                 *output = self.probe.scores[0];
             }
@@ -179,7 +183,8 @@ impl<T: Real, A: Algebra<T>> Attack<'_, '_, T, A> {
                 break;
             }
         }
-        Ok(lead >= 0)
+        // Scores may well stay in 0 to 1 within bounds, but hardly everywhere.
+        Ok(lead > 0 || (lead == 0 && self.region.is_free()))
     }
 
     fn examine(&mut self) -> Step {

@@ -88,8 +88,9 @@ impl<T: Real, A: Algebra<T>> Attack<'_, '_, T, A> {
                 Access::GradientOnly => 24,
                 Access::Value => 48,
             },
-            (_, true) if self.inputs() <= MOST_LISTED && units > 0 => (1 << self.inputs()).max(16),
-            (_, true) => 32 + (10 * units).min(500),
+            (_, true) if self.inputs() <= MOST_LISTED && units > 0 => (2 << self.inputs()).max(16),
+            (_, true) if units == 0 => 48,
+            (_, true) => 400 + (2 * units).min(200),
             _ => 2 * self.inputs() + 16,
         }
     }

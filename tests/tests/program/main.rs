@@ -4,6 +4,7 @@ mod bad_input;
 mod corpus;
 mod damage;
 mod disclosure;
+mod extraction;
 mod firmware;
 mod gradients;
 mod harness;

@@ -153,7 +153,7 @@ fn doubt_of_measures(measures: &Measures, within: f64) -> Option<String> {
         (Some(error), _) if error > within => Some(format!(
             "the attack found nothing more, but on fresh inputs the copy is {error:.1e} off, above {within:.0e}"
         )),
-        (_, Some(error)) if error > 10.0 * within => {
+        (_, Some(error)) if error > 3.0 * within => {
             Some(format!("the copy is right on usual inputs, but {error:.1e} off at the edge of their range"))
         }
         _ => None,

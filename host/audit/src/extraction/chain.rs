@@ -1,5 +1,6 @@
 //! The hyperparameters check on a copy: a secret recovered with no access to the weights.
 
+use weightspill_core::algebra::largest_size;
 use weightspill_core::extract::Reading;
 use weightspill_core::model::Activation;
 use weightspill_model::formulas::Formulas;
@@ -13,12 +14,24 @@ use crate::{Details, Finding, Verdict};
 
 /// A copy further off than this says little about the victim's weights.
 const MOST_ERROR: f64 = 0.01;
+/// A linear model's scaler is a guess, which only an interval whose ends are within this ratio bears out.
+const MOST_LOOSENESS: f64 = 1.3;
 
 /// A scaler that the victim may hold. Queries fold it into the weights, but the penalty acted after it.
 struct Scaler {
     name: Option<&'static str>,
     /// Each input's offset and divisor.
     columns: Vec<[f64; 2]>,
+}
+
+/// What else queries leave open.
+#[derive(Clone, Copy, PartialEq)]
+enum Variant {
+    Plain,
+    /// The penalty was on the biases too, which changes each unit's scale.
+    DecayedBiases,
+    /// Weights within the copy's error of zero are zero, as an L1 penalty leaves them.
+    Sparse,
 }
 
 /// The attacker has the training rows, and so can fit the usual scalers again.
@@ -37,7 +50,7 @@ fn scalers(unscaled: &Model, data: &Dataset) -> [Scaler; 3] {
 }
 
 /// The copy as the victim would have been stored, with its scaler apart and one score for two classes.
-fn as_model(copy: &Stolen, scaler: &Scaler, with_biases: bool, labels: &Labels) -> Model {
+fn as_model(copy: &Stolen, scaler: &Scaler, variant: Variant, labels: &Labels) -> Model {
     let mut copy = copy.clone();
     for (bias, weights) in copy.layers[0].iter_mut().filter_map(|row| row.split_last_mut()) {
         for (weight, [offset, divisor]) in weights.iter_mut().zip(&scaler.columns) {
@@ -57,7 +70,11 @@ fn as_model(copy: &Stolen, scaler: &Scaler, with_biases: bool, labels: &Labels) 
         copy.layers[last] = vec![second.iter().map(|weight| factor * weight).collect()];
         link = if link == Link::Softmax { Link::Sigmoid } else { link };
     }
-    copy.balance(with_biases);
+    copy.balance(variant == Variant::DecayedBiases);
+    for row in copy.layers[0].iter_mut().filter(|_| variant == Variant::Sparse) {
+        let least = largest_size(row) * if copy.is_single { 1e-4 } else { 1e-9 };
+        row.iter_mut().filter(|weight| weight.abs() < least).for_each(|weight| *weight = 0.0);
+    }
     let mut layers = copy.layers();
     let body = if last == 0 {
         Body::Linear(layers.remove(0))
@@ -99,24 +116,36 @@ pub fn chain(
         );
     };
     let identity = Scaler { name: None, columns: vec![[0.0, 1.0]; copy.layers[0][0].len() - 1] };
-    let unscaled = as_model(copy, &identity, false, data.map_or(&Labels::None, |data| &data.labels));
+    let unscaled = as_model(copy, &identity, Variant::Plain, data.map_or(&Labels::None, |data| &data.labels));
     let Some(data) = data else { return hyperparameters::check(Ok(&unscaled), None, options) };
     let mut findings = Vec::new();
-    for scaler in scalers(&unscaled, data) {
-        for with_biases in [false, true].into_iter().take(if copy.hidden.is_empty() { 1 } else { 2 }) {
-            let model = as_model(copy, &scaler, with_biases, &data.labels);
+    'scalers: for scaler in scalers(&unscaled, data) {
+        for variant in [Variant::Plain, if copy.hidden.is_empty() { Variant::Sparse } else { Variant::DecayedBiases }] {
+            let model = as_model(copy, &scaler, variant, &data.labels);
             let Ok(fit) = DataFit::of_holdout(&model, data) else { continue };
             let mut finding = hyperparameters::check(Ok(&model), Some(Training { data, fit: &fit }), options)?;
             finding.notes.extend(scaler.name.map(|name| {
                 format!("The weights fit if the victim {name}, as the training rows allow the attacker to repeat.")
             }));
+            // Nothing is gained by trying the rest.
+            let is_settled = looseness(&finding) < 1.001;
             findings.push(finding);
+            if is_settled {
+                break 'scalers;
+            }
         }
     }
     let best = findings.into_iter().reduce(|best, next| if looseness(&next) < looseness(&best) { next } else { best });
     let mut finding =
         best.map_or_else(|| hyperparameters::check(Err("the copy cannot score the training rows"), None, options), Ok)?;
     finding.attacker = "can query the model and has the training data, but never sees the weights";
+    if finding.verdict == Verdict::Leaks && copy.hidden.is_empty() && looseness(&finding) > MOST_LOOSENESS {
+        finding.verdict = Verdict::Inconclusive;
+        finding.summary =
+            "the copy's weights fit a penalty only loosely, as they can under the wrong scaler".to_owned();
+        finding.advice = "This is not safe. Audit the model's own file, which shows its scaler.".to_owned();
+        (finding.notes, finding.details) = (Vec::new(), Details::Hyperparameters(Default::default()));
+    }
     if finding.verdict == Verdict::Resisted {
         finding.verdict = Verdict::Inconclusive;
         finding
