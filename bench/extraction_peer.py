@@ -1,7 +1,7 @@
 """Time `extract` beside ART's FunctionallyEquivalentExtraction, on the same victims and with values alone.
 
-Both ask the same NumPy function: ART calls it, and weightspill reaches it through a pipe, start-up included. ART is told
-the number of hidden units. The exit status is 1 unless ours takes 10x fewer queries and 10x less time on each victim.
+Both ask the same NumPy function: ART calls it, and weightspill reaches it through a pipe, start-up included. ART is
+told the number of hidden units. The exit status is 1 unless ours takes 10x fewer queries and 10x less time on each.
 """
 
 from __future__ import annotations

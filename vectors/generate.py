@@ -43,7 +43,9 @@ X3, Y3 = scale(_iris.data[::6][:24]).round(2), _iris.target[::6][:24]
 Y2 = (Y > 2.9).astype(int)
 SIGN = 2 * Y2 - 1
 N = len(X)
-GRAM = pairwise_kernels(X, metric="rbf", gamma=RBF["gamma"])
+# A kernel's matrix must fit too.
+XK, YK, YK2, SIGNK = X[:12], Y[:12], Y2[:12], SIGN[:12]
+GRAM = pairwise_kernels(XK, metric="rbf", gamma=RBF["gamma"])
 
 
 def vector(name: str, source: str, kind: str, **fields: Any) -> Json:
@@ -73,13 +75,13 @@ def linear(objective: str, model: Any, x: Array, y: Array, intercept: Any = "fre
 
 
 def dual(objective: str, coefficients: Array, y: Array, kernel: Json = RBF) -> Json:
-    return trained(objective, np.append(coefficients, 0), X, y, "absent", kernel=kernel)
+    return trained(objective, np.append(coefficients, 0), XK, y, "absent", kernel=kernel)
 
 
 def through_kernel(model: Any) -> Array:
     """Dual coefficients from a linear model that is trained on a square root of the kernel matrix."""
     root = np.linalg.cholesky(GRAM)
-    return np.linalg.solve(root.T, model.fit(root, Y2).coef_[0])
+    return np.linalg.solve(root.T, model.fit(root, YK2).coef_[0])
 
 
 def network(loss: str, model: Any, x: Array, y: Array) -> Json:
@@ -144,22 +146,22 @@ def exact_models() -> dict[str, tuple[Json, list[float]]]:
             [0, 4],
         ),
         "kernel-logistic-l2": (
-            dual("logistic l2 kernel", through_kernel(logistic(2, fit_intercept=False)), Y2),
+            dual("logistic l2 kernel", through_kernel(logistic(2, fit_intercept=False)), YK2),
             [0, 0.5],
         ),
         "kernel-logistic-l1": (
-            dual("logistic l1 kernel", l1_on_scores(lambda f, y: float(special.expit(f)) - y, Y2, 0.2), Y2),
+            dual("logistic l1 kernel", l1_on_scores(lambda f, y: float(special.expit(f)) - y, YK2, 0.2), YK2),
             [0.2, 0],
         ),
         "kernel-svm-squared-hinge": (
-            dual("squared-hinge l2 kernel", through_kernel(LinearSVC(C=2, fit_intercept=False, **squared_hinge)), Y2),
+            dual("squared-hinge l2 kernel", through_kernel(LinearSVC(C=2, fit_intercept=False, **squared_hinge)), YK2),
             [0, 0.5],
         ),
         "kernel-lasso": (
-            dual("squared l1 kernel-features", Lasso(0.05, fit_intercept=False, **TIGHT).fit(GRAM, Y).coef_, Y),
-            [0.05 * N, 0],
+            dual("squared l1 kernel-features", Lasso(0.05, fit_intercept=False, **TIGHT).fit(GRAM, YK).coef_, YK),
+            [0.05 * len(XK), 0],
         ),
-        "kernel-lasso-on-scores": (dual("squared l1 kernel", l1_on_scores(lambda f, y: f - y, Y, 0.3), Y), [0.3, 0]),
+        "kernel-lasso-on-scores": (dual("squared l1 kernel", l1_on_scores(lambda f, y: f - y, YK, 0.3), YK), [0.3, 0]),
         "network-regression": (network("squared", MLPRegressor(alpha=0.4), X, Y), [0, 0.4]),
         "network-classification": (network("logistic", MLPClassifier(alpha=0.1), X, Y2), [0, 0.1]),
         "network-multiclass": (network("softmax", MLPClassifier(alpha=0.4), X3, Y3), [0, 0.4]),
@@ -171,8 +173,8 @@ def exact_models() -> dict[str, tuple[Json, list[float]]]:
     ]
     for kernel in kernels:
         settings = {key: value for key, value in kernel.items() if key != "name"}
-        fitted = KernelRidge(alpha=0.3, kernel=kernel["name"], **settings).fit(X, Y)
-        models[f"kernel-ridge-{kernel['name']}"] = (dual("squared l2 kernel", fitted.dual_coef_, Y, kernel), [0, 0.3])
+        fitted = KernelRidge(alpha=0.3, kernel=kernel["name"], **settings).fit(XK, YK)
+        models[f"kernel-ridge-{kernel['name']}"] = (dual("squared l2 kernel", fitted.dual_coef_, YK, kernel), [0, 0.3])
     return models
 
 
@@ -204,8 +206,8 @@ def closed_forms(models: dict[str, tuple[Json, list[float]]]) -> Iterator[Json]:
     )
     coefficients = through_kernel(hinge(0.8, fit_intercept=False)).round(2)
     scores = GRAM @ coefficients
-    estimate = scores @ GRAM @ (SIGN * (SIGN * scores < 1)) / (scores @ scores)
-    model = dual("hinge l2 kernel", coefficients, Y2)
+    estimate = scores @ GRAM @ (SIGNK * (SIGNK * scores < 1)) / (scores @ scores)
+    model = dual("hinge l2 kernel", coefficients, YK2)
     yield vector(
         "closed-form/kernel-svm-hinge",
         source,
@@ -349,19 +351,20 @@ def roundings() -> Iterator[Json]:
 def recoveries() -> Iterator[Json]:
     random = np.random.default_rng(4)
 
-    def case(name: str, widths: list[int], access: str, budget: int, single: float | None, **changes: Any) -> Json:
-        victim = {"activation": "relu", "link": "none", "bounds": None, "most_units": max(widths[1:]) + 2}
+    def case(name: str, widths: list[int], access: str, budget: int, single: float, **changes: Any) -> Json:
+        victim: Json = {"activation": "relu", "link": "none", "bounds": None, "most_units": max(widths[1:]) + 2}
         victim |= {key: changes.pop(key) for key in list(victim) if key in changes}
         has_biases, edit = "method" not in changes, changes.pop("edit", lambda layer: None)
         layers = [random.normal(size=(after, before + 1)) / np.sqrt(before) for before, after in pairwise(widths)]
         edit(layers[0])
         layers = [np.column_stack([layer[:, :-1], layer[:, -1] * has_biases]).astype("f4") for layer in layers]
-        points = random.uniform(*(victim["bounds"] or (-2, 2)), size=(8, widths[0])).round(2)  # type: ignore[misc]
+        low, high = victim["bounds"] or (-2, 2)
+        points = random.uniform(low, high, size=(8, widths[0])).round(2)
         values = points
         for index, layer in enumerate(layers):
             values = (np.maximum(values, 0) if index else values) @ layer[:, :-1].T + layer[:, -1]
-        links = {"none": lambda z: z, "sigmoid": special.expit, "softmax": partial(special.softmax, axis=1)}
-        rows = {"points": points, "outputs": links[str(victim["link"])](values)}
+        links: Json = {"none": lambda z: z, "sigmoid": special.expit, "softmax": partial(special.softmax, axis=1)}
+        rows = {"points": points, "outputs": links[victim["link"]](values)}
         return vector(
             f"recovery/{name}",
             "NumPy's outputs for the victim" if "ending" not in changes else "no exact copy can be had",
@@ -387,11 +390,12 @@ def recoveries() -> Iterator[Json]:
     yield case("linear-from-values", [5, 2], "value", 250, 1e-5)
     yield case("logistic-from-values", [5, 1], "value", 250, 1e-5, link="sigmoid")
     yield case("paper", [8, 4, 1], "gradient", 160, 1e-4, method={"paper": 4})
-    yield case("paper-from-values", [8, 4, 1], "value", 800, None, method={"paper": 4})
+    yield case("paper-from-values", [6, 2, 1], "value", 300, 1e-2, method={"paper": 2})
     yield case("bisection", [8, 4, 1], "gradient", 60, 1e-4, method={"bisection": 4})
     yield case("smooth", [4, 4, 1], "gradient", 60, 0, activation="tanh", ending="smooth")
     yield case("full", [8, 8, 1], "gradient", 60, 0, most_units=4, ending="full")
     yield case("budget", [8, 8, 1], "gradient", 12, 0, ending="budget")
+    yield case("two-small-hidden-layers", [5, 3, 5, 1], "gradient", 400, 1e-4, most_units=17)
 
 
 def refusals(models: dict[str, tuple[Json, list[float]]]) -> Iterator[Json]:

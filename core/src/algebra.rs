@@ -1,6 +1,6 @@
 //! Matrix products and factorisations, behind a trait so that a host can supply faster ones.
 
-use nalgebra::{DVectorView, DVectorViewMut};
+use nalgebra::DVectorView;
 
 use crate::{Error, Matrix, Real, Result};
 
@@ -83,8 +83,14 @@ pub fn dot<T: Real>(left: &[T], right: &[T]) -> T {
 /// `out += factor · values`
 #[inline]
 pub fn add_scaled<T: Real>(out: &mut [T], factor: T, values: &[T]) {
-    let length = out.len();
-    DVectorViewMut::from_slice(out, length).axpy(factor, &DVectorView::from_slice(values, values.len()), T::one());
+    assert_eq!(out.len(), values.len());
+    // In blocks, since a chip's build is for size and unrolls no loop itself.
+    let ((out_blocks, out_rest), (blocks, rest)) = (out.as_chunks_mut::<4>(), values.as_chunks::<4>());
+    for (out, values) in out_blocks.iter_mut().zip(blocks) {
+        let add = |lane: usize| out[lane] + factor * values[lane];
+        *out = [add(0), add(1), add(2), add(3)];
+    }
+    out_rest.iter_mut().zip(rest).for_each(|(out, &value)| *out += factor * value);
 }
 
 /// `values *= factor`

@@ -1,10 +1,10 @@
 /// Why a routine gave no answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, thiserror::Error)]
 pub enum Error {
     /// The lent memory is too short.
     #[error("the lent buffer holds {given} values and {needed} are needed")]
     BufferTooSmall {
-        /// Values needed.
+        /// Values needed; from an arena, bytes.
         needed: usize,
         /// Values lent.
         given: usize,

@@ -7,17 +7,21 @@
 #![warn(missing_docs)]
 
 pub mod algebra;
+mod arena;
 pub mod defend;
 mod error;
 pub mod extract;
 pub mod hyper;
+pub mod jobs;
 mod matrix;
 pub mod model;
 mod random;
 mod real;
 mod scratch;
 mod search;
+pub mod wire;
 
+pub use arena::Arena;
 pub use error::{Error, Result};
 pub use matrix::Matrix;
 pub use random::Random;

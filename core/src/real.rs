@@ -1,8 +1,9 @@
+use bytemuck::Pod;
 use nalgebra::Scalar;
 use num_traits::{NumAssign, float::FloatCore};
 
 /// `f32` or `f64`. The functions call `libm` directly, so that a host and a chip give equal bits.
-pub trait Real: Scalar + FloatCore + NumAssign + Send + Sync {
+pub trait Real: Scalar + Pod + FloatCore + NumAssign + Send + Sync {
     /// The nearest value of this type.
     fn of(value: f64) -> Self;
     /// The same value, with no double-precision arithmetic on a chip.
@@ -30,10 +31,15 @@ pub trait Real: Scalar + FloatCore + NumAssign + Send + Sync {
         Self::one() / (Self::one() + (-self).exp())
     }
 
-    /// The length of a vector with these two parts, neither of them huge.
+    /// Two independent errors together, neither of them huge. It sets only tolerances, so it may be rough.
     #[inline]
     fn hypot(self, other: Self) -> Self {
-        Real::sqrt(self * self + other * other)
+        let square = self * self + other * other;
+        #[cfg(feature = "micromath")]
+        if let Ok(single) = bytemuck::try_cast(square) {
+            return Self::of_single(micromath::F32(single).sqrt().0);
+        }
+        Real::sqrt(square)
     }
 
     /// -1, 0 or 1.

@@ -2,11 +2,12 @@
 //!
 //! `generate.py` writes `golden.json`, which is built into this crate. [`schema`] is its format.
 
-mod problem;
+mod engine;
 mod recovery;
 mod runner;
 pub mod schema;
 
+pub use engine::Chip;
 pub use runner::{Failure, run};
 use schema::{SCHEMA, VectorFile};
 

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value};
 use weightspill_core::defend::Rounding;
 use weightspill_core::extract::{Access, Ending, Method};
 use weightspill_core::hyper::{Intercept, Objective};
@@ -25,6 +27,7 @@ pub struct Vector {
     pub name: String,
     /// Where the expected answer comes from.
     pub source: String,
+    #[serde(deserialize_with = "by_kind")]
     pub test: Test,
 }
 
@@ -41,7 +44,7 @@ pub struct Trained {
     #[serde(default)]
     pub activations: Vec<Activation>,
     /// The support vectors of a kernel model are its rows.
-    pub kernel: Option<Kernel>,
+    pub kernel: Option<NamedKernel>,
     pub features: Vec<f64>,
     /// Whether each target is a class index.
     pub classifies: bool,
@@ -55,6 +58,26 @@ pub struct Trained {
     pub trained_rows: Option<usize>,
     /// The grid of every parameter; `f64` if it is left out.
     pub rounding: Option<Rounding>,
+}
+
+/// A kernel with its name among its fields.
+#[derive(Clone, Copy, Debug)]
+pub struct NamedKernel(pub Kernel);
+
+impl<'de> Deserialize<'de> for NamedKernel {
+    fn deserialize<D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
+        KernelFields::deserialize(variant("name", json)?).map(Self).map_err(Error::custom)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(remote = "Kernel", rename_all = "kebab-case")]
+enum KernelFields {
+    Linear,
+    Rbf { gamma: f64 },
+    Laplacian { gamma: f64 },
+    Poly { gamma: f64, coef0: f64, degree: u8 },
+    Sigmoid { gamma: f64, coef0: f64 },
 }
 
 /// A dense network behind an oracle.
@@ -72,8 +95,9 @@ pub struct Victim {
     pub most_units: usize,
 }
 
+/// In a file, its `kind` is among its fields.
 #[derive(Debug, Deserialize)]
-#[serde(tag = "kind", rename_all = "kebab-case", deny_unknown_fields)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub enum Test {
     /// The closed form gives these strengths, within a relative tolerance in `f64` and one in `f32`.
     ClosedForm { model: Trained, strengths: [f64; 2], tolerances: [f64; 2] },
@@ -96,7 +120,7 @@ pub enum Test {
     /// The values round to these, bit for bit. With `bits`, the grid is the values' own symmetric integer one.
     Rounding { rounding: Option<Rounding>, bits: Option<u8>, values: Vec<f64>, rounded: Vec<f64> },
     /// An attack on this victim ends so, within the budget. Its copy gives the `outputs` at the `points`, within a
-    /// tolerance in `f64` and one in `f32`, where there is one.
+    /// tolerance in `f64` and one in `f32`.
     Recovery {
         victim: Victim,
         access: Access,
@@ -105,7 +129,7 @@ pub enum Test {
         ending: Ending,
         points: Vec<f64>,
         outputs: Vec<f64>,
-        tolerances: (f64, Option<f64>),
+        tolerances: [f64; 2],
     },
 }
 
@@ -115,4 +139,16 @@ pub enum Refusal {
     Underdetermined,
     NotFinite,
     Shape,
+}
+
+/// Takes a variant's name out of its fields. serde's own `tag` fails on floats once any crate turns on serde_json's
+/// `arbitrary_precision`, as defmt-decoder does.
+fn variant<'de, D: Deserializer<'de>>(tag: &'static str, json: D) -> Result<Value, D::Error> {
+    let mut fields = Map::deserialize(json)?;
+    let Some(Value::String(name)) = fields.remove(tag) else { return Err(Error::missing_field(tag)) };
+    Ok(if fields.is_empty() { name.into() } else { Map::from_iter([(name, fields.into())]).into() })
+}
+
+fn by_kind<'de, D: Deserializer<'de>>(json: D) -> Result<Test, D::Error> {
+    Test::deserialize(variant("kind", json)?).map_err(Error::custom)
 }

@@ -3,8 +3,8 @@ use half::{bf16, f16};
 use crate::Real;
 
 /// A set of values to which weights are rounded.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "kebab-case"))]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Rounding {
     /// IEEE double precision.
     F64,

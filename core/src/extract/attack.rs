@@ -8,7 +8,7 @@ use super::ending::{Ending, Step};
 use super::noise::Noise;
 use super::probe::Probe;
 use super::table::{Table, stride};
-use super::{Interface, Oracle, Reading, Recovered, Region, Settings};
+use super::{Access, Interface, Oracle, Reading, Recovered, Region, Settings};
 use crate::algebra::{Algebra, add_scaled, distance, dot, scale};
 use crate::error::require_shape;
 use crate::scratch::carve;
@@ -101,7 +101,7 @@ impl<'a: 'o, 'o, T: Real, A: Algebra<T>> Attack<'a, 'o, T, A> {
             horizon: region.scale(),
             slack: T::one(),
             doubts: 0,
-            roughness: interface.quantised.then_some(Ending::Quantised),
+            roughness: (interface.quantised || interface.access == Access::Label).then_some(Ending::Quantised),
             turn: 0,
             pair: Random::new(settings.seed),
             check_error: T::infinity(),

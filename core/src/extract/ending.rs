@@ -1,8 +1,8 @@
 use super::Refusal;
 
 /// Why an attack stopped. Whatever it had recovered by then is kept.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "kebab-case"))]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum Ending {
     #[error("the attack found nothing more to recover")]
@@ -15,7 +15,7 @@ pub enum Ending {
     NotFinite,
     #[error("the victim's answers bend everywhere: it is smooth, or has too many kinks to tell apart")]
     Smooth,
-    #[error("the victim's answers are noisy: the same query gets different ones")]
+    #[error("the victim's answers are noisy: queries that are all but equal get different ones")]
     Noisy,
     #[error("the victim's answers move in steps, as rounded or quantised ones do")]
     Quantised,
@@ -41,7 +41,7 @@ impl From<Refusal> for Ending {
     fn from(refusal: Refusal) -> Self {
         match refusal {
             Refusal::Budget => Self::Budget,
-            Refusal::Failed => Self::OracleFailed,
+            Refusal::NotOffered | Refusal::OutOfBounds | Refusal::Failed => Self::OracleFailed,
         }
     }
 }

@@ -75,8 +75,8 @@ use crate::{Real, Result};
 use attack::Attack;
 
 /// Which attack to run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "kebab-case"))]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Method {
     /// Ours.
     Exact,
@@ -87,7 +87,7 @@ pub enum Method {
 }
 
 /// What the attacker chooses.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Settings {
     /// The most units in a layer that the memory is for.
     pub most_units: usize,
@@ -118,7 +118,14 @@ pub struct Recovered<'a, T> {
     pub check_error: T,
 }
 
-impl<T: Real> Recovered<'_, T> {
+impl<'a, T: Real> Recovered<'a, T> {
+    /// All that its layers are made of.
+    pub fn numbers(&self) -> [&'a [T]; 4] {
+        let ([first_linear, first_rows], [linear, rows]) =
+            (self.first.map_or([&[][..]; 2], |first| first.numbers()), self.last.numbers());
+        [first_linear, first_rows, linear, rows]
+    }
+
     /// The copy's outputs at a point. `hidden` has room for the first of two layers.
     pub fn predict(&self, point: &[T], hidden: &mut [T], outputs: &mut [T]) {
         let features = self.first.map_or(point, |first| {
@@ -147,6 +154,7 @@ pub const fn ample_memory(inputs: usize, outputs: usize, most_units: usize) -> u
 }
 
 /// Runs our attack. It fails only if it cannot start; the result says why it stopped.
+#[inline(never)]
 pub fn recover<'a, T: Real>(
     algebra: impl Algebra<T>,
     oracle: &mut dyn Oracle<T>,
@@ -171,6 +179,18 @@ pub fn recover_by<'a, T: Real>(
     if method == Method::Exact {
         return recover(algebra, oracle, settings, memory);
     }
+    run_baseline(method, algebra, oracle, settings, memory)
+}
+
+// Apart from `recover`, so that a chip's stack holds only one attack's state.
+#[inline(never)]
+fn run_baseline<'a, T: Real>(
+    method: Method,
+    algebra: impl Algebra<T>,
+    oracle: &mut dyn Oracle<T>,
+    settings: Settings,
+    memory: &'a mut [T],
+) -> Result<Recovered<'a, T>> {
     let mut attack = Attack::new(algebra, oracle, settings, memory)?;
     let ran = match method {
         Method::Paper(units) => attack.run_published(units.max(1)),

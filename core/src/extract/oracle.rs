@@ -3,8 +3,8 @@
 use crate::Real;
 
 /// What a victim answers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "kebab-case"))]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Access {
     /// Its outputs, and the gradient of any one of them in the inputs.
     Gradient,
@@ -12,11 +12,15 @@ pub enum Access {
     GradientOnly,
     /// Its outputs alone.
     Value,
+    /// The class that it predicts, as outputs of one there and zero elsewhere.
+    Label,
 }
 
 impl Access {
     /// Every kind.
-    pub const ALL: [Self; 3] = [Self::Value, Self::Gradient, Self::GradientOnly];
+    pub const ALL: [Self; 4] = [Self::Value, Self::Gradient, Self::GradientOnly, Self::Label];
+    /// Those that allow an exact copy.
+    pub const EXACT: [Self; 3] = [Self::Value, Self::Gradient, Self::GradientOnly];
 
     /// As flags and reports spell it.
     pub fn name(self) -> &'static str {
@@ -24,6 +28,7 @@ impl Access {
             Self::Gradient => "gradient",
             Self::GradientOnly => "gradient-only",
             Self::Value => "value",
+            Self::Label => "label",
         }
     }
 
@@ -34,12 +39,17 @@ impl Access {
 
     /// Whether gradients are given.
     pub fn has_gradients(self) -> bool {
-        self != Self::Value
+        matches!(self, Self::Gradient | Self::GradientOnly)
+    }
+
+    /// Whether this gives all that `other` does.
+    pub fn allows(self, other: Self) -> bool {
+        self == other || self == Self::Gradient || (self, other) == (Self::Value, Self::Label)
     }
 }
 
 /// What an attacker is told: nothing of the architecture.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Interface<T> {
     /// The numbers in one query.
     pub inputs: usize,
@@ -63,14 +73,34 @@ impl<T: Real> Interface<T> {
         let bounds = [T::neg_infinity(), T::infinity()];
         Self { inputs, outputs, access, precision: T::epsilon(), bounds, offset: T::zero(), quantised: false }
     }
+
+    /// The same, in another precision.
+    pub fn cast<U: Real>(self) -> Interface<U> {
+        let (Self { inputs, outputs, access, quantised, .. }, cast) = (self, |value: T| U::of(value.widen()));
+        let precision = cast(self.precision).max(U::epsilon());
+        Interface {
+            inputs,
+            outputs,
+            access,
+            precision,
+            bounds: self.bounds.map(cast),
+            offset: cast(self.offset),
+            quantised,
+        }
+    }
 }
 
 /// Why a query got no answer. The oracle keeps any details.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
 pub enum Refusal {
-    /// It would go past the budget.
+    #[error("the query budget is spent")]
     Budget,
-    /// The victim could not be reached, or its reply made no sense.
+    #[error("that kind of answer is not offered")]
+    NotOffered,
+    #[error("an input is out of bounds")]
+    OutOfBounds,
+    #[error("the model could not answer")]
     Failed,
 }
 

@@ -39,6 +39,7 @@ impl<T: Real, A: Algebra<T>> Attack<'_, '_, T, A> {
             resolution = FAILURE / (count * count);
         }
         let step = T::of(resolution * FAILURE * Real::sqrt(self.inputs() as f64) / (100.0 * count));
+        let step = step.max(T::of(1e4) * self.probe.interface.precision);
         let (end, mut left) = (self.table.capacity - 1, -length);
         let end_noise = self.published_gradient(length, step)?;
         self.table.vector_mut(end).copy_from_slice(self.slope);

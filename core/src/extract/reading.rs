@@ -3,8 +3,8 @@ use crate::algebra::first_largest;
 use crate::model::Link;
 
 /// How a victim's outputs come from scores that are piecewise linear.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "kebab-case"))]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Reading {
     /// They are the scores.
     Scores,

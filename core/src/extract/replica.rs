@@ -96,6 +96,18 @@ impl<T: Real> Unit<'_, T> {
 }
 
 impl<'a, T: Real> Replica<'a, T> {
+    /// Cuts one from the front of numbers that [`super::Recovered::numbers`] gave. `None` if they are too few.
+    pub fn take(numbers: &mut &'a [T], [inputs, units, outputs]: [usize; 3]) -> Option<Self> {
+        let stride = super::table::stride(inputs, outputs);
+        let linear = Matrix::new(numbers.split_off(..outputs * (inputs + 1))?, inputs + 1);
+        Some(Self { linear, rows: Matrix::new(numbers.split_off(..units.checked_mul(stride)?)?, stride) })
+    }
+
+    /// All that it is made of.
+    pub(super) fn numbers(&self) -> [&'a [T]; 2] {
+        [self.linear.layout().0, self.rows.layout().0]
+    }
+
     /// The number of inputs.
     pub fn inputs(&self) -> usize {
         self.linear.columns() - 1

@@ -4,7 +4,7 @@ use super::attack::Attack;
 use super::ending::{Ending, Step};
 use super::noise::{Noise, stands_out};
 use crate::Real;
-use crate::algebra::{Algebra, add_scaled, distance, dot, largest_size};
+use crate::algebra::{Algebra, add_scaled, distance, dot, largest_size, norm};
 
 /// The standard deviation of an error that is uniform over one step.
 const UNIFORM: f64 = 0.29;
@@ -99,13 +99,10 @@ impl<T: Real, A: Algebra<T>> Attack<'_, '_, T, A> {
         self.roughness = Some(cause);
     }
 
-    /// Sets the floors if the same query gets different answers.
+    /// Sets the floors if all but equal queries get different answers.
     fn find_noise(&mut self) -> Step<bool> {
-        let Noise { value, gradient } = self.repeat()?;
-        // Threads may sum in any order, which is no more than rounding.
-        let rounding =
-            self.probe.interface.precision * largest_size(self.probe.scores) + self.probe.least_noise(self.base).value;
-        let is_noisy = value > rounding || gradient > self.probe.interface.precision * self.probe.steepness;
+        let noise @ Noise { value, gradient } = self.repeat()?;
+        let is_noisy = self.is_noisy(noise);
         if is_noisy {
             self.probe.floor.value = self.probe.floor.value.max(value);
             self.set_gradient_floor(gradient, Ending::Noisy);
@@ -113,15 +110,24 @@ impl<T: Real, A: Algebra<T>> Attack<'_, '_, T, A> {
         Ok(is_noisy)
     }
 
-    /// The deviation of an output, and of a gradient's entries, over answers to one query.
+    /// The deviation of an output, and of a gradient's entries, over answers to what is all but one query.
     fn repeat(&mut self) -> Step<Noise<T>> {
         const REPEATS: usize = 12;
+        let deviation = |squares: Noise<T>, pairs: usize| {
+            let [value, gradient] = [squares.value, squares.gradient].map(|sum| (sum / T::of_count(2 * pairs)).sqrt());
+            Noise { value, gradient }
+        };
+        let nudge = self.tiny_step() / T::of(100.0);
         let (mut squares, mut previous) = (Noise::<T>::none(), T::zero());
         for turn in 0..=REPEATS {
             self.pivot.copy_from_slice(self.slope);
+            // Noise may be drawn from the query itself, so each differs in its last bits.
+            self.point.copy_from_slice(self.base);
+            self.point[0] += nudge * T::of_count(turn);
+            self.region.clamp(self.point);
             match self.has_gradients() {
-                true => self.probe.raw_gradient(self.base, self.target, self.slope)?,
-                false => self.probe.outputs(self.base)?,
+                true => self.probe.raw_gradient(self.point, self.target, self.slope)?,
+                false => self.probe.outputs(self.point)?,
             }
             let value = self.probe.scores[self.target];
             if turn > 0 {
@@ -129,12 +135,21 @@ impl<T: Real, A: Algebra<T>> Attack<'_, '_, T, A> {
                 squares.gradient += distance(self.slope, self.pivot).powi(2) / T::of_count(self.inputs());
             }
             previous = value;
-            if turn == 2 && squares == Noise::none() {
-                break;
+            if turn == 3 && !self.is_noisy(deviation(squares, turn)) {
+                return Ok(Noise::none());
             }
         }
-        let deviation = |squares: T| (squares / T::of_count(2 * REPEATS)).sqrt();
-        Ok(Noise { value: deviation(squares.value), gradient: deviation(squares.gradient) })
+        Ok(deviation(squares, REPEATS))
+    }
+
+    /// Whether this is far more than rounding.
+    fn is_noisy(&self, noise: Noise<T>) -> bool {
+        let precision = self.probe.interface.precision;
+        let rounding = precision
+            * (self.probe.steepness * (T::one() + norm(self.base) + self.probe.interface.offset)
+                + largest_size(self.probe.scores));
+        noise.value > T::of(30.0) * rounding
+            || noise.gradient > T::of(300.0) * precision * (self.probe.steepness + largest_size(self.slope))
     }
 
     /// Whether the outputs differ between points, and yet never change over a tiny move from one.

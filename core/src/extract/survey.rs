@@ -190,6 +190,7 @@ impl<T: Real, A: Algebra<T>> Attack<'_, '_, T, A> {
     fn examine(&mut self) -> Step {
         match self.probe.interface.access {
             _ if self.probe.interface.quantised => Err(Ending::Quantised),
+            Access::Label => Err(Ending::Quantised),
             Access::Value => self.examine_values(),
             _ => self.examine_gradients(),
         }

@@ -86,7 +86,7 @@ impl<T: Real, A: Algebra<T>> Attack<'_, '_, T, A> {
             (true, _) => match self.probe.interface.access {
                 Access::Gradient => 8,
                 Access::GradientOnly => 24,
-                Access::Value => 48,
+                _ => 48,
             },
             (_, true) if self.inputs() <= MOST_LISTED && units > 0 => (2 << self.inputs()).max(16),
             (_, true) if units == 0 => 48,

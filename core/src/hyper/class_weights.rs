@@ -6,8 +6,8 @@ use crate::error::require_shape;
 use crate::{Real, Result};
 
 /// How a class's weight enters a model with one score a class.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "kebab-case"))]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Reach {
     /// It weighs the class's rows in every score's loss.
     EveryScore,

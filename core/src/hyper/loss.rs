@@ -2,8 +2,8 @@ use crate::error::require_shape;
 use crate::{Error, Real, Result};
 
 /// What training charged for one row with score `f` and target `y`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "kebab-case"))]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Loss {
     /// `(f - y)² / 2`; classes are ±1.
     Squared,

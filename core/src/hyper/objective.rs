@@ -2,8 +2,8 @@ use super::Loss;
 use crate::Real;
 
 /// The regularisation term.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "kebab-case"))]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Penalty {
     /// `(λ2 / 2) |w|²`
     L2,
@@ -30,8 +30,8 @@ impl Penalty {
 }
 
 /// How training treated the intercepts.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "kebab-case"))]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Intercept {
     /// Fitted, and left out of the penalty.
     Free,
@@ -77,8 +77,8 @@ pub fn roles(inputs: usize, outputs: usize, intercept: Intercept) -> impl Iterat
 }
 
 /// What the loss is a function of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "kebab-case"))]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum FeatureMap {
     /// The features themselves.
     Linear,
@@ -91,8 +91,7 @@ pub enum FeatureMap {
 }
 
 /// A training algorithm. The paper's fourteen are values of this type.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[allow(missing_docs)]
 pub struct Objective {
     pub loss: Loss,

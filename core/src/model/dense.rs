@@ -5,8 +5,8 @@ use crate::scratch::carve;
 use crate::{Matrix, Real, Result};
 
 /// What a hidden layer applies to its scores.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "kebab-case"))]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Activation {
     /// `1 / (1 + exp(-x))`
     Sigmoid,

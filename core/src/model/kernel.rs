@@ -3,9 +3,7 @@ use crate::error::require_shape;
 use crate::{Matrix, Real, Result};
 
 /// A kernel function, with scikit-learn's parameters. A kernel model is a [`super::Linear`] one over its values.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(feature = "serde", serde(tag = "name", rename_all = "kebab-case"))]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 #[allow(missing_docs, reason = "the formulas name the fields")]
 pub enum Kernel {
     /// `x·s`

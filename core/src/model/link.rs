@@ -1,8 +1,8 @@
 use crate::Real;
 
 /// What turns scores into a model's answer. It is part of the function, so any attacker sees it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "kebab-case"))]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Link {
     /// The scores themselves.
     None,

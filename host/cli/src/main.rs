@@ -1,12 +1,16 @@
 //! The `weightspill` program.
 
+mod board;
 mod commands;
 mod data;
 mod findings;
+mod guard;
 mod hints;
 mod model;
+mod on_chip;
 mod output;
 mod queries;
+mod subject;
 mod values;
 mod victim;
 
@@ -41,6 +45,9 @@ struct Cli {
 enum Command {
     /// Run every check that the inputs allow
     Audit(Box<commands::audit::Arguments>),
+    /// Build, flash, run and query the firmware
+    #[command(subcommand)]
+    Device(Box<commands::device::Action>),
     /// Copy a model through its queries alone
     Extract(Box<commands::extract::Arguments>),
     /// Show a model file's format, hash, layers and storage
@@ -51,7 +58,7 @@ enum Command {
     Reproduce(commands::reproduce::Arguments),
     /// Golden vectors: answers from scikit-learn and SciPy that this build must give
     #[command(subcommand)]
-    Vectors(commands::vectors::Action),
+    Vectors(Box<commands::vectors::Action>),
 }
 
 fn main() -> ExitCode {
@@ -63,6 +70,7 @@ fn main() -> ExitCode {
     });
     let passed = match command {
         Command::Audit(arguments) => commands::audit::run(&arguments, format, seed),
+        Command::Device(action) => commands::device::run(&action, format, seed),
         Command::Extract(arguments) => commands::extract::run(&arguments, format, seed),
         Command::Inspect(arguments) => commands::inspect::run(&arguments, format),
         Command::Predict(arguments) => commands::predict::run(&arguments, format),

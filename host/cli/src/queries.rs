@@ -1,6 +1,6 @@
 //! The flags of the extraction check, and the budgets that keep an audit short.
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use clap::Args;
 use weightspill_audit::Finding;
 use weightspill_audit::extraction::{self, Plan};
@@ -8,12 +8,12 @@ use weightspill_core::extract::{Access, Method};
 use weightspill_model::{Dataset, Model};
 
 use crate::values;
-use crate::victim::Victim;
+use crate::victim::{Target, Victim};
 
 /// The default budget for each kind of access, unless it would take more multiplications than this.
 const FILE_BUDGET: u64 = 1_000_000;
 const MOST_WORK: u64 = 40_000_000_000;
-/// A command's queries may take a real device's time.
+/// Other queries may take a real device's time.
 const COMMAND_BUDGET: u64 = 200_000;
 const VERIFIED: u64 = 1000;
 
@@ -21,9 +21,9 @@ const VERIFIED: u64 = 1000;
 #[command(next_help_heading = "Extraction check")]
 pub struct Queries {
     /// What the device answers [default: try each]
-    #[arg(long, value_name = "ACCESS,…", value_delimiter = ',', ignore_case = true, value_parser = values::one_of(&Access::ALL, Access::name))]
+    #[arg(long, value_name = "ACCESS,…", value_delimiter = ',', ignore_case = true, value_parser = values::one_of(&Access::EXACT, Access::name))]
     access: Vec<Access>,
-    /// The most queries under each kind of access [default: 200,000 of a command; up to 1,000,000 of a file]
+    /// The most queries under each kind of access [default: 200,000 of a command or device; up to 1,000,000 of a file]
     #[arg(long, value_name = "N")]
     budget: Option<u64>,
     /// How fast an attacker can ask. The default is a 115,200 baud line with 64 inputs
@@ -40,15 +40,15 @@ impl Queries {
         seed: u64,
     ) -> Result<Finding> {
         let inputs = model.inputs.len();
-        let affordable = |access: Access| match &*victim {
+        let affordable = |access: Access| match &victim.target {
             // Handling a query's numbers costs the attack about as much as a layer of 200 units would.
-            Victim::File(oracle) => {
-                let work = (oracle.work() + 200 * inputs) as u64 * if access.has_gradients() { 20 } else { 1 };
+            Target::File(guarded, _) => {
+                let work = (guarded.oracle.work() + 200 * inputs) as u64 * if access.has_gradients() { 20 } else { 1 };
                 (MOST_WORK / work).clamp(100, FILE_BUDGET)
             }
-            Victim::Child(_) => COMMAND_BUDGET,
+            _ => COMMAND_BUDGET,
         };
-        let budgets = Access::ALL.map(|access| (access, affordable(access)));
+        let budgets = Access::EXACT.map(|access| (access, affordable(access)));
         let (ranges, mut real) = (victim.real_rows(train.or(holdout))?, victim.real_rows(holdout.or(train))?);
         let measured = (budgets[0].1 / 20).max(50);
         real = real
@@ -70,9 +70,14 @@ impl Queries {
         };
         let plans: Vec<Plan> = budgets
             .iter()
-            .filter(|(access, _)| self.access.is_empty() || self.access.contains(access))
+            .filter(|&&(access, _)| {
+                victim.offered().allows(access) && (self.access.is_empty() || self.access.contains(&access))
+            })
             .map(plan)
             .collect();
+        if plans.is_empty() {
+            bail!("it gives only {} access; name that in --access", victim.offered().name());
+        }
         extraction::check(victim, &plans, self.queries_per_second).map_err(|message| anyhow!(message))
     }
 }

@@ -33,4 +33,4 @@ pub use data_file::read_tables;
 pub use error::{FileError, Problem};
 pub use model_file::{Format, FoundModel, ModelFile, read_models};
 pub use onnx::writer::ReluStack;
-pub use output::{check_output, write_npy, write_onnx};
+pub use output::{check_output, write_bytes, write_npy, write_onnx};

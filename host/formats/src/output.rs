@@ -18,7 +18,12 @@ pub fn write_npy(path: &Path, inputs: &[&Path], shape: &[usize], values: &[f64])
 
 /// Writes dense layers as ONNX, likewise.
 pub fn write_onnx(path: &Path, inputs: &[&Path], stack: &ReluStack) -> Result<(), FileError> {
-    write_atomically(path, inputs, |out| out.write_all(&encode(stack)))
+    write_bytes(path, inputs, &encode(stack))
+}
+
+/// Writes any bytes, likewise.
+pub fn write_bytes(path: &Path, inputs: &[&Path], bytes: &[u8]) -> Result<(), FileError> {
+    write_atomically(path, inputs, |out| out.write_all(bytes))
 }
 
 /// Refuses a path that is one of `inputs`, is a folder or lies in none, so that long work is not lost to it.

@@ -174,6 +174,11 @@ impl Formulas {
         self.results.iter().enumerate().all(|(column, &result)| self.nodes[result] == Node::Given(column))
     }
 
+    /// Each column's offset and scale, if that is all that is done to them.
+    pub fn as_rescaling(&self) -> Option<(&[f64], &[f64])> {
+        self.columnwise.as_ref().map(|(offsets, scales)| (&offsets[..], &scales[..]))
+    }
+
     /// Whether any result is a weighted sum, as a trained layer's is.
     pub fn has_sums(&self) -> bool {
         self.nodes.iter().any(|node| matches!(node, Node::Sum(..)))

@@ -6,6 +6,8 @@ use weightspill_core::extract::{
 };
 use weightspill_core::model::{Activation, Dense, Link};
 use weightspill_core::{Random, Real};
+use weightspill_model::formulas::Formulas;
+use weightspill_model::{Body, Layer, Model, Network, Task};
 
 /// The fresh inputs on which a copy is measured.
 const FRESH: usize = 1000;
@@ -45,6 +47,20 @@ impl<T: Real> Synthetic<T> {
         }
         let bounds = [T::neg_infinity(), T::infinity()];
         Self { widths: widths.to_vec(), parameters, activation: Activation::Relu, link: Link::None, bounds }
+    }
+
+    /// As if it had been read from a file.
+    pub fn model(&self) -> Model {
+        let mut rest = &self.parameters[..];
+        let layer = |pair: &[usize]| {
+            let rows = rest.split_off(..(pair[0] + 1) * pair[1]).unwrap_or_default().chunks_exact(pair[0] + 1);
+            let weights: Vec<f64> = rows.clone().flat_map(|row| &row[..pair[0]]).map(|weight| weight.widen()).collect();
+            Layer::new(&weights, &rows.map(|row| row[pair[0]].widen()).collect::<Vec<_>>()).expect("no width is zero")
+        };
+        let network =
+            Network::new(self.widths.windows(2).map(layer).collect(), vec![self.activation; self.widths.len() - 2]);
+        let outputs = Formulas::of_link(self.link, self.widths[self.widths.len() - 1]);
+        Model { outputs, ..Model::bare(Body::Network(network), Task::Unknown) }.with_link(self.link)
     }
 
     pub fn with_oracle<R>(

@@ -100,7 +100,7 @@ fn rough_answers_are_named_and_still_give_much_away() {
 
 #[test]
 fn victims_that_cannot_be_copied_end_promptly() {
-    for access in Access::ALL {
+    for access in Access::EXACT {
         let mut random = Random::new(0);
         let smooth = Synthetic { activation: Activation::Tanh, ..victim::<f64>(&[16, 8, 1], Link::None, 1) };
         let deep = victim::<f64>(&[16, 12, 12, 12, 1], Link::None, 1);
@@ -152,7 +152,7 @@ proptest! {
     #[test]
     fn any_shallow_network_is_copied_within_its_bounds(
         (inputs, units, outputs) in (1..12usize, 1..14usize, 1..4usize),
-        access in prop::sample::select(&Access::ALL[..]),
+        access in prop::sample::select(&Access::EXACT[..]),
         bounds in prop::sample::select(&[[f64::NEG_INFINITY, f64::INFINITY], [-1.0, 2.0], [0.0, f64::INFINITY]][..]),
         seed in 0..1000u64,
     ) {

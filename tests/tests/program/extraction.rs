@@ -123,20 +123,6 @@ fn scripted(folder: &Folder, body: &str) -> (String, String) {
     (format!("sh {script}"), ids)
 }
 
-fn assert_gone(ids: &str) {
-    for id in std::fs::read_to_string(ids).unwrap().split_whitespace() {
-        // An orphan that nothing has reaped yet shows as a zombie.
-        let is_alive = || std::fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|stat| !stat.contains(") Z "));
-        assert!(
-            (0..200).any(|_| !is_alive() || {
-                std::thread::sleep(Duration::from_millis(10));
-                false
-            }),
-            "{id} lives"
-        );
-    }
-}
-
 #[test]
 #[cfg(target_os = "linux")]
 fn a_broken_oracle_is_named_and_stopped() {

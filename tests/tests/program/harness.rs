@@ -131,3 +131,18 @@ pub fn assert_inconclusive(finding: &Value, cause: &str) {
     assert!(finding["summary"].as_str().unwrap().contains(cause), "{finding:#}");
     assert_eq!(finding["details"]["parameters"], serde_json::json!({}));
 }
+
+/// No process is left of those whose ids are in this file.
+pub fn assert_gone(ids: &str) {
+    for id in std::fs::read_to_string(ids).unwrap().split_whitespace() {
+        // An orphan that nothing has reaped yet shows as a zombie.
+        let is_alive = || std::fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|stat| !stat.contains(") Z "));
+        assert!(
+            (0..200).any(|_| !is_alive() || {
+                std::thread::sleep(std::time::Duration::from_millis(10));
+                false
+            }),
+            "{id} lives"
+        );
+    }
+}

@@ -1,6 +1,7 @@
 //! End-to-end tests. Run them with the whole workspace's, which builds the program that they start.
 
 mod bad_input;
+mod boards;
 mod corpus;
 mod damage;
 mod disclosure;
@@ -13,3 +14,4 @@ mod networks;
 mod recovery;
 mod saved_tables;
 mod verdicts;
+mod wire;

@@ -51,6 +51,9 @@ pub const fn memory(parameters: usize) -> usize {
     5 * parameters * parameters + 13 * parameters
 }
 
+/// How many accounts of the noise [`fit`] tries.
+pub const FITS: usize = 3;
+
 /// Enough rounds for [`fit`] to settle wherever it will.
 pub const ROUNDS: usize = 10;
 
@@ -64,7 +67,7 @@ pub fn fit(
     rounds: usize,
     centre: &mut [f64],
     scratch: &mut [f64],
-) -> Result<[Option<Fit>; 3]> {
+) -> Result<[Option<Fit>; FITS]> {
     let size = problem.stored.len();
     require_shape(size > 0 && [problem.steps.len(), problem.roles.len(), centre.len()] == [size; 3])?;
     let ([curvature, hessian, known, shape, lower], scratch) = carve(scratch, [size * size; 5])?;

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use weightspill_core::extract::{
-    self, Access, Counted, Ending, Interface, Method, Oracle, Reading, Recovered, Refusal, Settings,
+    self, Access, Counted, Ending, Interface, Method, Oracle, Reading, Recovered, Refusal, Replica, Settings,
 };
 use weightspill_solve::Faer;
 
@@ -17,9 +17,10 @@ const MOST_WEIGHTS: usize = 1 << 24;
 
 /// A model that can be asked under more than one kind of access.
 pub trait Victim {
-    fn oracle(&mut self, access: Access) -> &mut dyn Oracle<f64>;
-    /// Whether its owner can see its outputs, to score a copy with, even where the attacker cannot.
-    fn shows_values(&self) -> bool;
+    /// As an attacker has it, behind any guard.
+    fn attackers(&mut self, access: Access) -> &mut dyn Oracle<f64>;
+    /// As plainly as its owner can have it, to score a copy with. It gives at least this access.
+    fn owners(&mut self, access: Access) -> &mut dyn Oracle<f64>;
     /// What went wrong with the last query. The next may start the victim again.
     fn take_failure(&mut self) -> Option<Failure>;
 }
@@ -80,7 +81,7 @@ fn exact_within(interface: &Interface<f64>) -> f64 {
 }
 
 pub fn extract(victim: &mut dyn Victim, plan: &Plan) -> weightspill_core::Result<Extraction> {
-    let oracle = victim.oracle(plan.access);
+    let oracle = victim.attackers(plan.access);
     let interface = oracle.interface();
     let most_units = plan.most_units.unwrap_or(MOST_UNITS.min(MOST_WEIGHTS / (interface.inputs + interface.outputs)));
     let frame = Frame::new(&interface, if plan.method == Method::Exact { plan.ranges } else { &[] });
@@ -97,29 +98,72 @@ pub fn extract(victim: &mut dyn Victim, plan: &Plan) -> weightspill_core::Result
                 (copy, ending, check_error) =
                     (Stolen::one_against_rest(scores, &frame, is_single), Ending::Complete, error);
             }
-            Err(Refusal::Failed) => ending = Ending::OracleFailed,
             Ok(None) | Err(Refusal::Budget) => {}
+            Err(refusal) => ending = refusal.into(),
         }
     }
-    let (queries, mut failure) = (counted.queries(), victim.take_failure());
+    let attacked = Attacked {
+        copy,
+        ending,
+        check_error,
+        queries: counted.queries(),
+        planes: recovered.first.unwrap_or(recovered.last),
+    };
+    Ok(judge(victim, plan, interface, &frame, attacked))
+}
 
-    let (mut measures, mut verification_queries) = (Measures::default(), 0);
-    let is_measured = plan.verify > 0 && !matches!(ending, Ending::OracleFailed | Ending::NotFinite);
+/// Measures a copy that an attack elsewhere made.
+pub fn judge_remote(
+    victim: &mut dyn Victim,
+    plan: &Plan,
+    interface: Interface<f64>,
+    recovered: &Recovered<f64>,
+    queries: u64,
+) -> Extraction {
+    let (frame, &Recovered { ending, check_error, first, last, .. }) = (Frame::new(&interface, &[]), recovered);
+    let attacked = Attacked {
+        copy: Stolen::new(recovered, &frame, true),
+        ending,
+        check_error,
+        queries,
+        planes: first.unwrap_or(last),
+    };
+    judge(victim, plan, interface, &frame, attacked)
+}
+
+struct Attacked<'a> {
+    copy: Stolen,
+    ending: Ending,
+    check_error: f64,
+    queries: u64,
+    planes: Replica<'a, f64>,
+}
+
+fn judge(
+    victim: &mut dyn Victim,
+    plan: &Plan,
+    interface: Interface<f64>,
+    frame: &Frame,
+    attacked: Attacked,
+) -> Extraction {
+    let Attacked { copy, mut ending, check_error, queries, planes } = attacked;
+    let (mut measures, mut verification_queries, mut failure) = (Measures::default(), 0, victim.take_failure());
+    let mut is_measured = plan.verify > 0 && !matches!(ending, Ending::OracleFailed | Ending::NotFinite);
     if is_measured {
-        let access =
-            if victim.shows_values() && plan.access == Access::GradientOnly { Access::Gradient } else { plan.access };
         let fresh = Fresh {
             count: plan.verify.max(16),
             real: plan.holdout,
             seed: plan.seed,
-            frame: &frame,
-            planes: recovered.first.unwrap_or(recovered.last),
-            classifies: plan.classifies || recovered.reading != Reading::Scores,
+            frame,
+            planes,
+            classifies: plan.classifies || copy.reading != Reading::Scores,
             is_floating: !plan.access.has_values(),
         };
-        let mut counted = Counted::new(victim.oracle(access), u64::MAX);
+        let mut counted = Counted::new(victim.owners(plan.access), u64::MAX);
         match measure(&mut counted, &copy, &fresh) {
             Ok(measured) => measures = measured,
+            // A device's own limit leaves the attack's checks as the only ones.
+            Err(Refusal::Budget) => is_measured = false,
             Err(refusal) => ending = refusal.into(),
         }
         (verification_queries, failure) = (counted.queries(), victim.take_failure());
@@ -129,7 +173,7 @@ pub fn extract(victim: &mut dyn Victim, plan: &Plan) -> weightspill_core::Result
         Ending::Complete => doubt_of_checks(check_error, exact_within(&interface), &copy),
         _ => Some(failure.as_ref().map_or(ending.to_string(), |failure| format!("{ending}: {}", failure.message))),
     };
-    Ok(Extraction {
+    Extraction {
         access: plan.access,
         exact: doubt.is_none(),
         queries,
@@ -142,7 +186,7 @@ pub fn extract(victim: &mut dyn Victim, plan: &Plan) -> weightspill_core::Result
         reason: doubt.unwrap_or_else(|| "the copy agrees with the victim at every fresh point".to_owned()),
         copy,
         failure,
-    })
+    }
 }
 
 fn doubt_of_measures(measures: &Measures, within: f64) -> Option<String> {
@@ -163,5 +207,5 @@ fn doubt_of_measures(measures: &Measures, within: f64) -> Option<String> {
 fn doubt_of_checks(error: f64, within: f64, copy: &Stolen) -> Option<String> {
     // The attack tries far fewer points than a measurement does, so its largest error must be well under the line.
     (copy.is_blank() || error > within / 10.0)
-        .then(|| "the attack's own checks do not bear the copy out, and --verify 0 skipped the others".to_owned())
+        .then(|| "the attack's own checks do not bear the copy out, and it was not measured".to_owned())
 }

@@ -10,7 +10,7 @@ mod stolen;
 use serde::Serialize;
 use weightspill_core::extract::Access;
 
-pub use attack::{Extraction, Failure, Plan, Victim, extract};
+pub use attack::{Extraction, Failure, Plan, Victim, extract, judge_remote};
 pub use chain::chain;
 pub use measure::{Agreement, Measures};
 pub use stolen::Stolen;
@@ -88,6 +88,7 @@ impl Details {
 fn attacker(access: Access) -> &'static str {
     match access {
         Access::Value => "can ask for the model's outputs, and knows the range of its inputs",
+        Access::Label => "can ask for the model's class, and knows the range of its inputs",
         Access::Gradient => "can ask for the model's outputs and their gradients, and knows the range of its inputs",
         Access::GradientOnly => "can ask for the gradients of the model's outputs, and knows the range of its inputs",
     }

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use serde::Serialize;
 use weightspill_audit::data_fit::DataFit;
@@ -14,14 +14,12 @@ use crate::hints::Hints;
 use crate::model::describe;
 use crate::output::{self, Format, Page, Report};
 use crate::queries::Queries;
+use crate::subject::{Opened, Origin, Subject};
 use crate::values;
-use crate::victim::{Opened, Origin, VictimChoice};
 
 #[derive(Args)]
 #[command(after_help = "Example: weightspill audit model.onnx --train train.csv")]
 pub struct Arguments {
-    #[command(flatten)]
-    victim: VictimChoice,
     /// The rows that trained it: CSV, LIBSVM text, IDX, .npy, .npz, Parquet or a folder of images; repeat it to join files
     #[arg(long, value_name = "DATA")]
     train: Vec<PathBuf>,
@@ -34,6 +32,8 @@ pub struct Arguments {
     /// Exit with status 1 unless these checks end as resisted
     #[arg(long, value_name = "CHECK,…", value_delimiter = ',', value_parser = values::one_of(&Check::ALL, Into::into))]
     deny: Vec<Check>,
+    #[command(flatten, next_help_heading = None)]
+    subject: Subject,
     #[command(flatten)]
     columns: Columns,
     #[command(flatten)]
@@ -62,8 +62,8 @@ struct DataReport {
 }
 
 pub fn run(arguments: &Arguments, format: Format, seed: u64) -> Result<bool> {
-    let Opened { origin, mut model, written, child } = arguments.victim.open()?;
-    let is_file = child.is_none();
+    let Opened { origin, mut model, written, remote } = arguments.subject.open(seed)?;
+    let is_file = remote.is_none();
     let [train, holdout] = match &mut model {
         Ok(model) => read_data(arguments, model, is_file)?,
         Err(_) => [None, None],
@@ -77,12 +77,17 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64) -> Result<bool> {
     // Behind an oracle, the weights are those of a copy.
     let is_copied = runs(&Check::Extraction) || (!is_file && runs(&Check::Hyperparameters));
     let copying = is_copied.then(|| {
-        match model.map_err(str::to_owned).and_then(|model| Ok((model, arguments.victim.victim(model, child)?))) {
-            Ok((model, mut victim)) => {
-                let checked = arguments.queries.check(&mut victim, model, [train_rows, holdout_rows], seed);
-                checked.map_err(|error| anyhow::anyhow!("{}: {error}", origin.name()))
-            }
-            Err(reason) => Ok(extraction::not_run(&reason)),
+        let name = origin.name();
+        let victim = model.map_or_else(
+            |reason| Ok(Err(reason.to_owned())),
+            |model| arguments.subject.victim((&name, model), remote, true, seed),
+        )?;
+        match (model, victim) {
+            (Ok(model), Ok(mut victim)) => arguments
+                .queries
+                .check(&mut victim, model, [train_rows, holdout_rows], seed)
+                .map_err(|error| anyhow!("{name}: {error}")),
+            (_, victim) => Ok(extraction::not_run(&victim.err().unwrap_or_default())),
         }
     });
     let (mut copying, options, mut findings) = (copying.transpose()?, arguments.hints.options(), Vec::new());

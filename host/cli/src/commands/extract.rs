@@ -13,17 +13,17 @@ use weightspill_model::{bind_inputs, bind_labelled};
 use crate::data::Columns;
 use crate::findings::{write_finding, write_measures};
 use crate::hints::Hints;
+use crate::on_chip::{self, OnChip};
 use crate::output::{self, Format, Page, Report};
-use crate::victim::{LABELS_ALONE, Origin, VictimChoice};
+use crate::subject::{LABELS_ALONE, Origin, Subject};
+use crate::values;
 
 #[derive(Args)]
 #[command(after_help = "Example: weightspill extract model.onnx --access gradient --out copy.onnx")]
 pub struct Arguments {
-    #[command(flatten)]
-    victim: VictimChoice,
-    /// What the attacker may ask for
-    #[arg(long, ignore_case = true)]
-    access: AccessChoice,
+    /// What the attacker may ask for: outputs and their gradients, gradients alone, outputs alone, or the class alone
+    #[arg(long, ignore_case = true, value_parser = values::one_of(&Access::ALL, Access::name))]
+    access: Access,
     /// Where to write the copy
     #[arg(long, value_name = "COPY.onnx")]
     out: Option<PathBuf>,
@@ -39,6 +39,9 @@ pub struct Arguments {
     /// The most hidden units in a layer to make room for; for --method paper, their number
     #[arg(long, value_name = "N")]
     units: Option<NonZeroUsize>,
+    /// Have the device run the attack itself
+    #[arg(long, value_name = "VICTIM", requires = "device")]
+    on_chip: Option<OnChip>,
     /// Real inputs, with or without labels. The attacker learns each input's range from them
     #[arg(long, value_name = "DATA")]
     data: Vec<PathBuf>,
@@ -48,22 +51,12 @@ pub struct Arguments {
     /// The rows that trained the model: its hyperparameters are then read from the copy
     #[arg(long, value_name = "DATA")]
     train: Vec<PathBuf>,
+    #[command(flatten, next_help_heading = None)]
+    subject: Subject,
     #[command(flatten)]
     columns: Columns,
     #[command(flatten)]
     hints: Hints,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum AccessChoice {
-    /// Outputs, and their gradients in the inputs
-    Gradient,
-    /// Those gradients alone
-    GradientOnly,
-    /// Outputs alone
-    Value,
-    /// The predicted class alone
-    Label,
 }
 
 #[derive(Clone, Copy, ValueEnum, Serialize)]
@@ -84,6 +77,7 @@ struct Extracted {
     version: &'static str,
     seed: u64,
     model: Origin,
+    device: Option<String>,
     method: Method,
     #[serde(flatten)]
     extraction: Extraction,
@@ -92,18 +86,16 @@ struct Extracted {
 }
 
 pub fn run(arguments: &Arguments, format: Format, seed: u64) -> Result<bool> {
-    let access = match arguments.access {
-        AccessChoice::Gradient => Access::Gradient,
-        AccessChoice::GradientOnly => Access::GradientOnly,
-        AccessChoice::Value => Access::Value,
-        AccessChoice::Label => bail!("--access label: {LABELS_ALONE}"),
-    };
+    let access = arguments.access;
+    if access == Access::Label {
+        bail!("--access label: {LABELS_ALONE}");
+    }
     let units = arguments.units.map(NonZeroUsize::get);
     if units.is_some_and(|units| units > MOST_UNITS) {
         bail!("--units: there is room for at most {MOST_UNITS}");
     }
-    let opened = arguments.victim.open()?;
-    let (name, own_paths) = (opened.origin.name(), arguments.victim.paths(&opened));
+    let opened = arguments.subject.open(seed)?;
+    let (name, own_paths) = (opened.origin.name(), arguments.subject.paths(&opened));
     let data_paths = [&arguments.data, &arguments.holdout, &arguments.train, &own_paths];
     let inputs: Vec<&Path> = data_paths.into_iter().flatten().map(PathBuf::as_path).collect();
     arguments.out.iter().try_for_each(|out| check_output(out, &inputs))?;
@@ -116,7 +108,12 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64) -> Result<bool> {
     let [data, holdout] =
         [data, holdout].map(|tables| (!tables.is_empty()).then(|| bind_inputs(&model, tables, &binding)).transpose());
     let (data, holdout) = (data?, holdout?);
-    let mut victim = arguments.victim.victim(&model, opened.child).map_err(|reason| anyhow!("{name}: {reason}"))?;
+    let victim =
+        arguments.subject.victim((&name, &model), opened.remote, arguments.on_chip != Some(OnChip::Relay), seed)?;
+    let mut victim = victim.map_err(|reason| anyhow!("{name}: {reason}"))?;
+    if !victim.offered().allows(access) {
+        bail!("{name}: it gives only {} access; name that in --access", victim.offered().name());
+    }
     let known = data.as_ref().or(train.as_ref());
     let plan = Plan {
         method: match arguments.method {
@@ -133,7 +130,10 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64) -> Result<bool> {
         holdout: &victim.real_rows(holdout.as_ref().or(known))?,
         classifies: victim.classifies(&model, train.as_ref()),
     };
-    let extraction = extraction::extract(&mut victim, &plan)?;
+    let extraction = match arguments.on_chip {
+        Some(place) => on_chip::extract(place, &arguments.subject.device, &mut victim, &plan)?,
+        None => extraction::extract(&mut victim, &plan)?,
+    };
     drop(victim);
 
     let (copy, is_broken) = (&extraction.copy, matches!(extraction.ending, Ending::OracleFailed | Ending::NotFinite));
@@ -153,6 +153,7 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64) -> Result<bool> {
         version: env!("CARGO_PKG_VERSION"),
         seed,
         model: opened.origin,
+        device: arguments.subject.device.device.as_ref().map(ToString::to_string),
         method: arguments.method,
         extraction,
         out: out.map(|out| out.display().to_string()),
@@ -166,6 +167,7 @@ impl Report for Extracted {
     fn write_text(&self, page: &mut Page) {
         let extraction = &self.extraction;
         page.line("model", format!("{}, under {} access", self.model.name(), extraction.access.name()));
+        self.device.iter().for_each(|device| page.line("device", device));
         page.line("recovered", if extraction.copy.is_blank() { "nothing".to_owned() } else { extraction.describe() });
         if !extraction.exact {
             page.line("why", &extraction.reason);

@@ -1,6 +1,7 @@
 //! One file a command. Each `run` returns whether nothing failed that the exit status should show.
 
 pub mod audit;
+pub mod device;
 pub mod extract;
 pub mod inspect;
 pub mod predict;

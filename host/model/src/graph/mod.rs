@@ -5,6 +5,7 @@
 
 mod builder;
 mod constant;
+mod dense;
 mod layers;
 mod rearranging;
 mod shorthand;
@@ -12,9 +13,10 @@ mod window;
 
 pub use builder::{GraphBuilder, GraphError, MOST_ROW_VALUES};
 pub use constant::Constant;
+pub use dense::DenseStack;
 pub use window::Window;
 
-use crate::{Link, Network};
+use crate::Link;
 
 /// The index of a [`Node`], which always precedes the nodes that use it. The input is node 0.
 pub type NodeId = usize;
@@ -174,30 +176,6 @@ impl Graph {
     /// About how many multiplications one row takes.
     pub fn work(&self) -> usize {
         self.nodes.iter().map(|node| work(&self.nodes, node)).sum()
-    }
-
-    /// The same function as a dense network, in `f32`.
-    pub fn of_network(network: &Network) -> Result<Self, GraphError> {
-        use weightspill_core::model::Activation;
-        let (mut builder, mut last) = (GraphBuilder::new(vec![1, network.widths[0]])?, 0);
-        for (index, layer) in network.layers.iter().enumerate() {
-            let weights = layer.linear().weights();
-            let by_input = (0..layer.inputs()).flat_map(|input| weights.each_row().map(move |row| row[input]));
-            let weights = builder.constant(Constant::new(
-                &format!("layer {}", index + 1),
-                vec![layer.inputs(), layer.outputs()],
-                by_input,
-            ))?;
-            let biases = builder.constant(Constant::new("", vec![layer.outputs()], layer.intercepts()))?;
-            last = builder.layer(Op::Dense, last, weights, Some(biases))?;
-            last = match network.activations.get(index) {
-                Some(Activation::Relu) => builder.finish(last, Finish::RELU)?,
-                Some(Activation::Sigmoid) => builder.map(Op::Sigmoid, last)?,
-                Some(Activation::Tanh) => builder.map(Op::Tanh, last)?,
-                None => last,
-            };
-        }
-        builder.build(last)
     }
 }
 
