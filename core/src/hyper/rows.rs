@@ -24,8 +24,9 @@ impl<'a, T: Real> Block<'a, T> {
         Self { features, targets, weights: &[], supports: &[] }
     }
 
+    /// One row's.
     #[inline]
-    pub(crate) fn weight(&self, row: usize) -> T {
+    pub fn weight(&self, row: usize) -> T {
         self.weights.get(row).copied().unwrap_or(T::one())
     }
 
@@ -34,15 +35,17 @@ impl<'a, T: Real> Block<'a, T> {
         let (count, size) = (self.features.rows(), rows_that_fit(scratch, per_row)?);
         let optional = [self.weights.len(), self.supports.len()];
         require_shape(self.targets.rows() == count && optional.iter().all(|&length| length == 0 || length == count))?;
-        Ok((0..count).step_by(size).map(move |start| {
-            let range = start..count.min(start.saturating_add(size));
-            Self {
-                features: self.features.take_rows(range.clone()),
-                targets: self.targets.take_rows(range.clone()),
-                weights: self.weights.get(range.clone()).unwrap_or_default(),
-                supports: self.supports.get(range).unwrap_or_default(),
-            }
-        }))
+        Ok((0..count).step_by(size).map(move |start| self.take_rows(start..count.min(start.saturating_add(size)))))
+    }
+
+    /// Some of its rows.
+    pub fn take_rows(self, range: core::ops::Range<usize>) -> Self {
+        Self {
+            features: self.features.take_rows(range.clone()),
+            targets: self.targets.take_rows(range.clone()),
+            weights: self.weights.get(range.clone()).unwrap_or_default(),
+            supports: self.supports.get(range).unwrap_or_default(),
+        }
     }
 }
 

@@ -21,16 +21,16 @@ pub struct Item {
 
 impl From<Written> for Item {
     fn from(Written { kind, what }: Written) -> Self {
-        let (kind, leaks) = match kind {
-            WrittenKind::TrainingRows => ("training-rows", true),
-            WrittenKind::Hyperparameter => ("hyperparameter", true),
-            WrittenKind::OptimiserState => ("optimiser-state", true),
-            WrittenKind::Vocabulary => ("vocabulary", false),
-            WrittenKind::Statistics => ("statistics", false),
-            WrittenKind::Names => ("names", false),
-            WrittenKind::Metadata => ("metadata", false),
+        let name = match kind {
+            WrittenKind::TrainingRows => "training-rows",
+            WrittenKind::Hyperparameter => "hyperparameter",
+            WrittenKind::OptimiserState => "optimiser-state",
+            WrittenKind::Vocabulary => "vocabulary",
+            WrittenKind::Statistics => "statistics",
+            WrittenKind::Names => "names",
+            WrittenKind::Metadata => "metadata",
         };
-        Self { kind, leaks, what }
+        Self { kind: name, leaks: kind.leaks(), what }
     }
 }
 

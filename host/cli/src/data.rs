@@ -3,10 +3,13 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::Args;
+use serde::Serialize;
+use weightspill_audit::data_fit::DataFit;
+use weightspill_audit::hyperparameters::Training;
 use weightspill_formats::read_tables;
-use weightspill_model::{Binding, Model, Table, Task, Windows};
+use weightspill_model::{Binding, Dataset, Model, Table, Task, Windows, bind_labelled};
 
 use crate::values;
 
@@ -86,5 +89,71 @@ impl Columns {
         } else {
             Ok(tables)
         }
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Data (a column is a name, or a position from 1)")]
+pub struct Labelled {
+    /// The rows that trained it: CSV, LIBSVM text, IDX, .npy, .npz, Parquet or a folder of images; repeat it to join files
+    #[arg(long, value_name = "DATA")]
+    train: Vec<PathBuf>,
+    /// Rows that did not train it, to score it, a copy or a defence on
+    #[arg(long, value_name = "DATA")]
+    holdout: Vec<PathBuf>,
+    #[command(flatten)]
+    columns: Columns,
+}
+
+pub struct Scored {
+    pub data: Dataset,
+    pub report: DataReport,
+}
+
+#[derive(Serialize)]
+pub struct DataReport {
+    pub paths: Vec<String>,
+    #[serde(flatten)]
+    pub fit: DataFit,
+}
+
+impl Scored {
+    pub fn training(&self) -> Training<'_> {
+        Training { data: &self.data, fit: &self.report.fit }
+    }
+}
+
+impl Labelled {
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.train.iter().chain(&self.holdout)
+    }
+
+    /// The training rows and the held-out ones. Only a file's model can score them.
+    pub fn read(&self, model: &mut Model, is_file: bool) -> Result<[Option<Scored>; 2]> {
+        let [train, holdout] = self.columns.read(model, [&self.train, &self.holdout])?;
+        let scored =
+            |data: Dataset, paths: &[PathBuf], score: fn(&Model, &Dataset) -> weightspill_learn::Result<DataFit>| {
+                let paths: Vec<String> = paths.iter().map(|path| path.display().to_string()).collect();
+                let fit = if is_file { score(model, &data) } else { Ok(DataFit::unscored(&data)) };
+                let fit = fit.with_context(|| format!("the model cannot score {}", paths.join(" + ")))?;
+                anyhow::Ok(Scored { data, report: DataReport { paths, fit } })
+            };
+        let binding = self.columns.binding();
+        let train = (!train.is_empty())
+            .then(|| scored(bind_labelled(model, train, &binding, None)?, &self.train, DataFit::of_training));
+        let train = train.transpose()?;
+        let holdout = (!holdout.is_empty()).then(|| {
+            // Held-out rows need no training weights, and may or may not have that column.
+            let weight = binding.weight.clone().filter(|name| holdout[0].has_column(name));
+            let data = bind_labelled(
+                model,
+                holdout,
+                &Binding { weight, ..binding },
+                train.as_ref().map(|train| &train.data.labels),
+            )?;
+            scored(data, &self.holdout, DataFit::of_holdout)
+        });
+        let holdout = holdout.transpose()?;
+        Ok([train, holdout])
     }
 }

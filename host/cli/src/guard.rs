@@ -1,5 +1,7 @@
 //! The flags that limit what a served model answers.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, anyhow};
 use clap::Args;
 use weightspill_core::Random;
@@ -11,6 +13,9 @@ use crate::values;
 #[derive(Args)]
 #[command(next_help_heading = "The guard on a served model's answers")]
 pub struct GuardFlags {
+    /// Settings that `harden --defence guard` wrote. The flags below replace any of them
+    #[arg(long = "guard", value_name = "FILE.toml", value_parser = read_settings)]
+    settings: Option<(PathBuf, Guard)>,
     /// The most that it answers [default: gradient]
     #[arg(long, value_name = "ACCESS", ignore_case = true, value_parser = values::one_of(&Access::ALL, Access::name))]
     expose: Option<Access>,
@@ -28,22 +33,39 @@ pub struct GuardFlags {
     query_limit: Option<u32>,
 }
 
+fn read_settings(path: &str) -> Result<(PathBuf, Guard), String> {
+    let guard: Guard = crate::settings::read(path.as_ref()).map_err(|error| error.to_string())?;
+    guard
+        .is_valid()
+        .then_some((path.into(), guard))
+        .ok_or("the noise must be at least 0, the decimals at most 9, and the bounds in order".into())
+}
+
 impl GuardFlags {
+    pub fn path(&self) -> Option<&PathBuf> {
+        self.settings.as_ref().map(|(path, _)| path)
+    }
+
+    fn over(&self, unless_given: Guard) -> Guard {
+        let base = self.settings.as_ref().map_or(unless_given, |&(_, guard)| guard);
+        Guard {
+            access: self.expose.unwrap_or(base.access),
+            decimals: self.decimals.or(base.decimals),
+            noise: self.noise.map_or(base.noise, |noise| noise as f32),
+            bounds: self.input_range.map(|range| range.map(|bound| bound as f32)).or(base.bounds),
+            budget: self.query_limit.or(base.budget),
+        }
+    }
+
     /// `None` if no flag was given.
     pub fn given(&self) -> Option<Guard> {
-        let guard = Guard {
-            access: self.expose.unwrap_or(Access::Gradient),
-            decimals: self.decimals,
-            noise: self.noise.unwrap_or(0.0) as f32,
-            bounds: self.input_range.map(|range| range.map(|bound| bound as f32)),
-            budget: self.query_limit,
-        };
-        (guard != Guard::OPEN || self.expose.is_some()).then_some(guard)
+        Some(self.over(Guard::OPEN))
+            .filter(|guard| *guard != Guard::OPEN || self.expose.is_some() || self.settings.is_some())
     }
 
     /// For a model that is to be shipped, where no flag gives outputs alone: no one means to ship gradients unasked.
     pub fn for_shipping(&self) -> Guard {
-        Guard { access: self.expose.unwrap_or(Access::Value), ..self.given().unwrap_or(Guard::OPEN) }
+        self.over(Guard { access: Access::Value, ..Guard::OPEN })
     }
 }
 

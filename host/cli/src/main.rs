@@ -9,7 +9,10 @@ mod hints;
 mod model;
 mod on_chip;
 mod output;
+mod plot;
+mod progress;
 mod queries;
+mod settings;
 mod subject;
 mod values;
 mod victim;
@@ -50,6 +53,8 @@ enum Command {
     Device(Box<commands::device::Action>),
     /// Copy a model through its queries alone
     Extract(Box<commands::extract::Arguments>),
+    /// Apply a defence, write the model back in its own format, and attack the result
+    Harden(Box<commands::harden::Arguments>),
     /// Show a model file's format, hash, layers and storage
     Inspect(commands::inspect::Arguments),
     /// Write the model's outputs, to confirm that it is read as its runtime reads it
@@ -66,12 +71,14 @@ fn main() -> ExitCode {
     // It fails only where the signals are already taken, and the children then still see their input close.
     let _ = ctrlc::set_handler(|| {
         weightspill_device::stop_all();
+        weightspill_formats::finish_writing();
         std::process::exit(130);
     });
     let passed = match command {
         Command::Audit(arguments) => commands::audit::run(&arguments, format, seed),
         Command::Device(action) => commands::device::run(&action, format, seed),
         Command::Extract(arguments) => commands::extract::run(&arguments, format, seed),
+        Command::Harden(arguments) => commands::harden::run(&arguments, format, seed),
         Command::Inspect(arguments) => commands::inspect::run(&arguments, format),
         Command::Predict(arguments) => commands::predict::run(&arguments, format),
         Command::Reproduce(arguments) => commands::reproduce::run(&arguments, format, seed),

@@ -28,7 +28,7 @@ pub struct Source {
     pub path: String,
     pub sha256: String,
     pub format: &'static str,
-    container: Option<&'static str>,
+    pub container: Option<&'static str>,
     offset: u64,
     #[serde(skip)]
     pub place: String,

@@ -46,6 +46,10 @@ impl Page {
         self.0 += &format!("\n{}\n", table.trim_fmt());
     }
 
+    pub fn gap(&mut self) {
+        self.0.push('\n');
+    }
+
     pub fn heading(&mut self, text: &str) {
         self.0 += &format!("\n{text}\n");
     }

@@ -5,19 +5,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
 use serde::Serialize;
-use weightspill_core::defend::{Guard, Guarded};
+use weightspill_core::defend::Guard;
 use weightspill_core::extract::{Access, Interface, Oracle};
 use weightspill_device::boards::Build;
 use weightspill_device::{ChildOracle, Device, DeviceError, Logs, Loopback};
 use weightspill_formats::FoundModel;
-use weightspill_learn::ModelOracle;
-use weightspill_model::{Body, InputKind, Layer, Link, Model, Task, Written};
-use weightspill_solve::Faer;
+use weightspill_model::{Body, Layer, Model, Task, Written};
 
 use crate::board::DeviceFlags;
-use crate::guard::{GuardFlags, key_of_seed};
+use crate::guard::GuardFlags;
 use crate::model::{ModelChoice, Source};
-use crate::victim::{Target, Victim};
+use crate::victim::{Target, Victim, unaskable};
 
 pub const LABELS_ALONE: &str = "labels alone allow no exact copy, and this release does not train inexact ones";
 
@@ -111,7 +109,7 @@ impl Subject {
     /// The files that it is made of, which no output may replace.
     pub fn paths(&self, opened: &Opened) -> Vec<PathBuf> {
         let words = if let Some(Target::Child(child)) = &opened.remote { child.words() } else { &[] };
-        let files = self.file.iter().map(|file| &file.model).chain(&self.device.firmware);
+        let files = self.file.iter().map(|file| &file.model).chain(&self.device.firmware).chain(self.guard.path());
         files.map(PathBuf::as_path).chain(words.iter().map(Path::new)).map(Path::to_owned).collect()
     }
 
@@ -123,16 +121,15 @@ impl Subject {
         on_device: bool,
         seed: u64,
     ) -> Result<Result<Victim<'a>, String>> {
+        if let (None, Some(reason)) = (&remote, unaskable(model)) {
+            return Ok(Err(reason.to_owned()));
+        }
         let guard = self.guard.given().unwrap_or(Guard::OPEN);
         let target = match remote {
             Some(Target::Child(_)) if on_device && self.device.device.is_some() => {
                 bail!("give --oracle-command or --device, and not both")
             }
             Some(remote) => remote,
-            None if !model.can_run() => return Ok(Err("its kernel has no gamma".to_owned())),
-            None if model.inputs.iter().any(|input| matches!(input.kind, InputKind::Text { .. })) => {
-                return Ok(Err("some of its inputs are text, and the attack varies numbers".to_owned()));
-            }
             None if on_device && self.device.device.is_some() => {
                 let key = self.device.noise_key(seed)?;
                 let open = self.device.pack(name, model, Guard { bounds: guard.bounds, ..Guard::OPEN }, key)?;
@@ -145,15 +142,7 @@ impl Subject {
                 twin.load(&open)?;
                 Target::Device { device, loaded: Some((Box::new(twin), guard, key)) }
             }
-            None => {
-                let bounds = guard.bounds.map_or([f64::NEG_INFINITY, f64::INFINITY], |bounds| bounds.map(f64::from));
-                let oracle = ModelOracle::new(Faer, model, bounds).map_err(|error| anyhow!("{name}: {error}"))?;
-                let threshold = if model.link == Link::None { 0.0 } else { 0.5 };
-                Target::File(
-                    Box::new(Guarded { oracle, guard, key: key_of_seed(seed), threshold, answered: 0 }),
-                    guard.access,
-                )
-            }
+            None => Victim::of_file(model, guard, seed).map_err(|error| anyhow!("{name}: {error}"))?.target,
         };
         let victim = Victim::new(target);
         Ok(if victim.offered() == Access::Label { Err(LABELS_ALONE.to_owned()) } else { Ok(victim) })

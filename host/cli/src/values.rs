@@ -56,3 +56,11 @@ pub fn range(text: &str) -> Result<[f64; 2], String> {
         .filter(|[low, high]| low < high)
         .ok_or(format!("in {text:?}, LOW is not under HIGH"))
 }
+
+/// `2%` or `0.02`. A bare 2 could mean either.
+pub fn share(text: &str) -> Result<f64, String> {
+    let (number, most, divisor) =
+        text.trim().strip_suffix('%').map_or((text, 1.0, 1.0), |number| (number, f64::MAX, 100.0));
+    let value = number.trim().parse().ok().filter(|value| (0.0..most).contains(value));
+    value.map(|value| value / divisor).ok_or(format!("{text:?} is not a share; write it as 2% or 0.02"))
+}

@@ -7,8 +7,10 @@ use weightspill_core::extract::{Access, Interface, Oracle};
 use weightspill_core::wire::Fault;
 use weightspill_device::{ChildError, ChildOracle, Device, DeviceError};
 use weightspill_learn::ModelOracle;
-use weightspill_model::{Dataset, Labels, Model, Task};
+use weightspill_model::{Dataset, InputKind, Labels, Link, Model, Task};
 use weightspill_solve::Faer;
+
+use crate::guard::key_of_seed;
 
 /// The most real rows that are asked about, and the most numbers in them.
 const MOST_ROWS: usize = 10_000;
@@ -30,9 +32,32 @@ pub struct Victim<'a> {
     failure: Option<DeviceError>,
 }
 
+/// The value of a single output above which the class is the second.
+pub fn threshold(model: &Model) -> f32 {
+    if model.link == Link::None { 0.0 } else { 0.5 }
+}
+
+/// Why a file's model cannot be asked, if it cannot.
+pub fn unaskable(model: &Model) -> Option<&'static str> {
+    let has_text = model.inputs.iter().any(|input| matches!(input.kind, InputKind::Text { .. }));
+    (!model.can_run())
+        .then_some("its kernel has no gamma")
+        .or(has_text.then_some("some of its inputs are text, and the attack varies numbers"))
+}
+
 impl<'a> Victim<'a> {
     pub fn new(target: Target<'a>) -> Self {
         Self { target, failure: None }
+    }
+
+    pub fn of_file(model: &'a Model, guard: Guard, seed: u64) -> weightspill_learn::Result<Self> {
+        let oracle = ModelOracle::new(
+            Faer,
+            model,
+            guard.bounds.map_or([f64::NEG_INFINITY, f64::INFINITY], |bounds| bounds.map(f64::from)),
+        )?;
+        let guarded = Guarded { oracle, guard, key: key_of_seed(seed), threshold: threshold(model), answered: 0 };
+        Ok(Self::new(Target::File(Box::new(guarded), guard.access)))
     }
 
     /// The most that it is known to answer.

@@ -77,6 +77,21 @@ impl Element {
         Some(())
     }
 
+    /// The nearest that it can hold of each value.
+    pub fn encode(self, values: &[f64]) -> Vec<u8> {
+        let bits = |value: f64| match self {
+            Self::Float(2) => f16::from_f64(value).to_bits().into(),
+            Self::Float(4) => (value as f32).to_bits().into(),
+            Self::Float(_) => value.to_bits(),
+            Self::Bfloat => bf16::from_f64(value).to_bits().into(),
+            Self::Signed(size) => {
+                (value.round() as i64).clamp(i64::MIN >> (64 - 8 * size), i64::MAX >> (64 - 8 * size)) as u64
+            }
+            Self::Unsigned(size) => (value.round() as u64).min(u64::MAX >> (64 - 8 * size)),
+        };
+        values.iter().flat_map(|&value| bits(value).to_le_bytes().into_iter().take(self.size())).collect()
+    }
+
     pub fn decode_all(self, bytes: &[u8]) -> Option<Vec<f64>> {
         let mut values = Vec::new();
         self.decode(bytes, &mut values)?;

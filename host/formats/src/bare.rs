@@ -1,12 +1,15 @@
 //! Models given as named arrays and nothing more.
 
+use std::collections::HashMap;
+
 use weightspill_core::model::Kernel;
-use weightspill_model::{Body, KernelMachine, Model, Task};
+use weightspill_model::{Body, KernelMachine, Model, Task, Written};
 
 use crate::Problem;
 use crate::array::{Array, require_finite, transposed};
 use crate::error::{Result, unsupported};
 use crate::model_file::Parsed;
+use crate::rewrite::{Editor, Strip};
 use crate::{layers, written};
 
 /// A file of named arrays.
@@ -23,10 +26,9 @@ struct Keyed<'a> {
 }
 
 impl Keyed<'_> {
-    /// The array under one of `names`, with scikit-learn's trailing underscore or a PyTorch module's prefix.
+    /// The array under one of `names`.
     fn find(&mut self, names: &[&str]) -> Result<Option<Array>> {
-        let is_named = |key: &&String| names.contains(&key.rsplit('.').next().unwrap_or(key).trim_end_matches('_'));
-        match self.keys.iter().filter(is_named).collect::<Vec<_>>()[..] {
+        match self.keys.iter().filter(|key| is_named(key, names)).collect::<Vec<_>>()[..] {
             [] => Ok(None),
             [key] => {
                 let array = self.tensors.read(key)?;
@@ -47,13 +49,47 @@ impl Keyed<'_> {
 }
 
 pub(crate) fn read(tensors: &mut dyn Tensors) -> Parsed {
+    let (model, spare) = read_with_spare(tensors, 100);
+    Parsed { operators: Vec::new(), written: spare.into_iter().map(|(_, written)| written).collect(), model }
+}
+
+/// With up to so many of the keys that the model does not use, and what each holds.
+fn read_with_spare(tensors: &mut dyn Tensors, most: usize) -> (Result<Model>, Vec<(String, Written)>) {
     let mut file = Keyed { keys: tensors.keys(), tensors };
     let model = read_model(&mut file);
     let describe = |key: &String| {
         let single = file.tensors.read(key).ok().filter(|array| array.len() == 1);
-        written::spare_array(key, single.and_then(|array| array.labels().pop()))
+        (key.clone(), written::spare_array(key, single.and_then(|array| array.labels().pop())))
     };
-    Parsed { operators: Vec::new(), written: file.keys.iter().take(100).map(describe).collect(), model }
+    (model, file.keys.iter().take(most).map(describe).collect())
+}
+
+/// What becomes of each array that does not stay as it is: `None` to drop it.
+pub(crate) fn changes(
+    tensors: &mut dyn Tensors,
+    editor: &Editor,
+    strip: Strip,
+) -> Result<HashMap<String, Option<Array>>> {
+    let spare = read_with_spare(tensors, usize::MAX).1.into_iter();
+    // PyTorch's loaders look for `format`.
+    let mut changes: HashMap<_, _> = spare
+        .filter(|(key, written)| key != "format" && strip.takes(Some(written.clone())))
+        .map(|(key, _)| (key, None))
+        .collect();
+    let trained = ["coef", "weight", "intercept", "bias", "dual_coef", "support_vectors", "X_fit", "n_support"];
+    for key in tensors
+        .keys()
+        .into_iter()
+        .filter(|key| is_named(key, &trained[..if editor.supports.is_some() { 8 } else { 5 }]))
+    {
+        changes.extend(editor.edited_array(&tensors.read(&key)?).map(|array| (key, Some(array))));
+    }
+    Ok(changes)
+}
+
+/// With or without scikit-learn's trailing underscore, or a PyTorch module's prefix.
+fn is_named(key: &str, names: &[&str]) -> bool {
+    names.contains(&key.rsplit('.').next().unwrap_or(key).trim_end_matches('_'))
 }
 
 fn read_model(file: &mut Keyed) -> Result<Model> {

@@ -7,10 +7,11 @@ use weightspill_model::formulas::Formulas;
 use weightspill_model::{Body, Link, Model, Network, Task};
 
 use crate::array::{require_finite, transposed};
-use crate::c_source::{List, lists};
+use crate::c_source::{self, List, lists};
 use crate::error::{Result, damaged, unsupported};
 use crate::layers;
 use crate::limits::MODEL_VALUES;
+use crate::rewrite::Editor;
 
 const ACTIVATION: &str = "EmlNetActivation";
 
@@ -74,4 +75,13 @@ pub(crate) fn read(code: &str) -> Result<Model> {
     let body =
         if stack.len() == 1 { Body::Linear(stack.remove(0)) } else { Body::Network(Network::new(stack, hidden)) };
     Ok(Model { outputs: Formulas::of_link(link, body.outputs()), ..Model::bare(body, Task::Unknown) }.with_link(link))
+}
+
+pub(crate) fn rewrite(source: &str, editor: &Editor) -> Result<String> {
+    let (code, mut parts) = (c_source::code(source), Vec::new());
+    for list in lists(&code) {
+        let values = list.floats()?.and_then(|values| editor.edited(&values)).unwrap_or_default();
+        parts.extend(list.items().zip(values).map(|(item, value)| (item, format!("{:?}f", value as f32))));
+    }
+    Ok(c_source::replaced(source, &code, parts))
 }

@@ -68,3 +68,28 @@ pub(crate) fn pairwise_coefficients(packed: &[f64], counts: &[f64]) -> Result<Ve
     }
     Ok(rows)
 }
+
+pub(crate) const CALIBRATED: &str =
+    "its probabilities were calibrated to its present scores; refit it in your own framework";
+
+/// The reverse of [`pairwise_coefficients`], with the counts, for support vectors that are grouped by class.
+pub(crate) fn packed_coefficients(machine: &KernelMachine) -> (Vec<f64>, Vec<f64>) {
+    let (rows, total, sides) = (machine.layer.linear().weights(), machine.layer.inputs(), machine.sides());
+    let classes = sides.iter().map(|&(first, second)| first.max(second.unwrap_or(0)) + 1).max().unwrap_or(2);
+    let (mut packed, mut counts) =
+        (vec![0.0; if machine.pairwise { classes - 1 } else { rows.rows() } * total], vec![0.0; classes]);
+    for support in 0..total {
+        let mut own = 0;
+        for (output, &(first, second)) in
+            sides.iter().enumerate().filter(|&(output, _)| rows.row(output)[support] != 0.0)
+        {
+            let (coefficient, second) = (rows.row(output)[support], second.unwrap_or(first));
+            let other;
+            (own, other) = if coefficient > 0.0 { (first, second) } else { (second, first) };
+            packed[if machine.pairwise { other - usize::from(other > own) } else { output } * total + support] =
+                coefficient;
+        }
+        counts[own] += 1.0;
+    }
+    (packed, counts)
+}

@@ -7,7 +7,8 @@ use weightspill_model::{Body, Model, Task};
 use crate::array::transposed;
 use crate::error::{Result, damaged, unsupported};
 use crate::layers;
-use crate::model_text::{ModelText, number};
+use crate::model_text::{ModelText, number, spaced};
+use crate::rewrite::Editor;
 
 pub(crate) const MAGIC: &str = "solver_type";
 
@@ -39,4 +40,15 @@ pub(crate) fn read(text: &str) -> Result<Model> {
     model.intercept_feature = (bias > 0.0).then_some(bias);
     model.output_note = Some("decision values, as predict_values gives them");
     Ok(model)
+}
+
+pub(crate) fn rewrite(text: &str, editor: &Editor) -> Result<String> {
+    let file = ModelText::parse(text, "w")?;
+    let (mut weights, bias) = (file.leading(usize::MAX)?, file.numbers("bias", 1)?[0]);
+    let outputs = weights.len() / file.body.len();
+    let last = weights.split_off(file.count("nr_feature")? * outputs);
+    let intercepts = editor.edited(&last.iter().map(|weight| weight * bias).collect::<Vec<_>>());
+    let last = intercepts.map_or(last, |intercepts| intercepts.iter().map(|intercept| intercept / bias).collect());
+    let all = [editor.edited(&weights).unwrap_or(weights), last].concat();
+    Ok(file.written(&[], "w", all.chunks_exact(outputs).map(|row| spaced(row.iter().copied()) + " ")))
 }

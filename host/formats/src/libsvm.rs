@@ -6,7 +6,8 @@ use crate::array::transposed;
 use crate::error::{Result, damaged, unsupported};
 use crate::layers;
 use crate::limits::{MODEL_VALUES, TABLE_COLUMNS};
-use crate::model_text::{ModelText, number};
+use crate::model_text::{ModelText, number, spaced};
+use crate::rewrite::Editor;
 
 pub(crate) const MAGIC: &str = "svm_type";
 
@@ -65,4 +66,40 @@ fn read_vectors(file: &ModelText, each: usize) -> Result<(Vec<f64>, Vec<f64>)> {
     let mut supports = vec![0.0; MODEL_VALUES.check(&[file.body.len(), width])?];
     entries.into_iter().for_each(|(row, column, value)| supports[row * width + column] = value);
     Ok((transposed(&coefficients, each), supports))
+}
+
+pub(crate) fn rewrite(text: &str, editor: &Editor) -> Result<String> {
+    let file = ModelText::parse(text, "SV")?;
+    let classes = file.count("nr_class")?;
+    let [coefficients, rho] = [file.leading(classes - 1)?, file.numbers("rho", classes * (classes - 1) / 2)?]
+        .map(|values| editor.edited(&values).unwrap_or(values));
+    let line = |(own, (_, text)): (&[f64], &(usize, &str))| {
+        spaced(own.iter().copied())
+            + " "
+            + &text.split_whitespace().skip(own.len()).map(|entry| format!("{entry} ")).collect::<String>()
+    };
+    Ok(file.written(&[("rho", &rho)], "SV", coefficients.chunks_exact(classes - 1).zip(&file.body).map(line)))
+}
+
+/// A classifier's file with other support vectors, which are grouped by class.
+pub(crate) fn with_machine(text: &str, machine: &KernelMachine) -> Result<String> {
+    let (file, total, (packed, mut counts)) =
+        (ModelText::parse(text, "SV")?, machine.layer.inputs(), layers::packed_coefficients(machine));
+    if file.has("probA") {
+        return unsupported(layers::CALIBRATED);
+    }
+    let mut order: Vec<usize> = (0..total).collect();
+    if !machine.pairwise {
+        // Of two classes, the file's first is a model's second.
+        order.reverse();
+        counts.reverse();
+    }
+    let line = |&support: &usize| {
+        let entries = (1..).zip(machine.supports().row(support)).filter(|(_, value)| **value != 0.0);
+        spaced(packed[support..].iter().step_by(total).copied())
+            + " "
+            + &entries.map(|(index, value)| format!("{index}:{value:?} ")).collect::<String>()
+    };
+    let rho: Vec<f64> = machine.layer.intercepts().map(|intercept| -intercept).collect();
+    Ok(file.written(&[("total_sv", &[total as f64]), ("rho", &rho), ("nr_sv", &counts)], "SV", order.iter().map(line)))
 }

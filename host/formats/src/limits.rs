@@ -10,6 +10,7 @@ pub struct Limit {
 }
 
 pub const MODEL_BYTES: Limit = Limit { most: 1 << 30, unit: "bytes in a model file" };
+pub const SETTINGS_BYTES: Limit = Limit { most: 1 << 20, unit: "bytes of settings" };
 pub const MODEL_VALUES: Limit = Limit { most: 1 << 27, unit: "values in one part of a model" };
 pub const GRAPH_STEPS: Limit = Limit { most: 1 << 22, unit: "steps of arithmetic around a model's layers" };
 pub const TABLE_CELLS: Limit = Limit { most: 1 << 30, unit: "cells in a table" };

@@ -85,16 +85,27 @@ impl From<Result<Model>> for Parsed {
 
 const FORMATS: &str = "give a TFLite, ONNX, Keras, LIBSVM, LIBLINEAR, .npz or safetensors model, C source that holds one, or a firmware image";
 
+pub(crate) fn read_whole(path: &Path) -> Result<Vec<u8>> {
+    let file = File::open(path)?;
+    let mut bytes = Vec::with_capacity(MODEL_BYTES.check(&[file.metadata()?.len() as usize])?);
+    file.take(MODEL_BYTES.most as u64 + 1).read_to_end(&mut bytes)?;
+    MODEL_BYTES.check(&[bytes.len()]).map(|_| bytes)
+}
+
+pub(crate) fn text_of(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).replace('\u{feff}', "").replace("\r\n", "\n").replace('\r', "\n")
+}
+
+pub(crate) fn hash(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 pub fn read_models(path: &Path) -> std::result::Result<ModelFile, FileError> {
     let read = || {
-        let file = File::open(path)?;
-        let mut bytes = Vec::with_capacity(MODEL_BYTES.check(&[file.metadata()?.len() as usize])?);
-        file.take(MODEL_BYTES.most as u64 + 1).read_to_end(&mut bytes)?;
-        MODEL_BYTES.check(&[bytes.len()])?;
+        let bytes = read_whole(path)?;
         // An image may start with a model, and that model's hash should not take in what follows it.
         let is_image = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("bin"));
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        match parse(&bytes, folder) {
+        match parse(&bytes, crate::output::folder_of(path)) {
             Ok(Some((format, parsed))) if !(is_image && format == Format::Tflite) => {
                 Ok(ModelFile { container: None, models: vec![found(format, &bytes, parsed)?] })
             }
@@ -106,15 +117,14 @@ pub fn read_models(path: &Path) -> std::result::Result<ModelFile, FileError> {
 }
 
 /// `None` if the bytes are not themselves a model.
-fn parse(bytes: &[u8], folder: &Path) -> Result<Option<(Format, Parsed)>> {
+pub(crate) fn parse(bytes: &[u8], folder: &Path) -> Result<Option<(Format, Parsed)>> {
     let start = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii_start();
-    let text = || String::from_utf8_lossy(bytes).replace('\u{feff}', "").replace("\r\n", "\n").replace('\r', "\n");
     Ok(Some(if tflite::recognises(bytes) {
         (Format::Tflite, tflite::read(bytes)?)
     } else if start.starts_with(libsvm::MAGIC.as_bytes()) {
-        (Format::Libsvm, libsvm::read(&text()).into())
+        (Format::Libsvm, libsvm::read(&text_of(bytes)).into())
     } else if start.starts_with(liblinear::MAGIC.as_bytes()) {
-        let text = text();
+        let text = text_of(bytes);
         let solver = WrittenKind::Hyperparameter.says(format!(
             "{:.60}, which names the loss and the penalty",
             text.trim().lines().next().unwrap_or_default()
@@ -140,13 +150,12 @@ fn parse(bytes: &[u8], folder: &Path) -> Result<Option<(Format, Parsed)>> {
     }))
 }
 
-fn found(format: Format, bytes: &[u8], Parsed { operators, written, model }: Parsed) -> Result<FoundModel> {
+pub(crate) fn found(format: Format, bytes: &[u8], Parsed { operators, written, model }: Parsed) -> Result<FoundModel> {
     let model = match model {
         Err(Problem::Unsupported(reason)) => Err(reason),
         other => Ok(other?),
     };
-    let sha256 = Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect();
-    Ok(FoundModel { format, offset: 0, name: None, bytes: bytes.len(), sha256, operators, written, model })
+    Ok(FoundModel { format, offset: 0, name: None, bytes: bytes.len(), sha256: hash(bytes), operators, written, model })
 }
 
 /// Looks inside C source and firmware images.
@@ -165,7 +174,7 @@ fn search(bytes: Vec<u8>, is_image: bool) -> Result<ModelFile> {
     if is_known { Ok(ModelFile { container: Some(image.container), models }) } else { Err(foreign) }
 }
 
-fn search_source(source: &[u8]) -> Result<Option<ModelFile>> {
+pub(crate) fn search_source(source: &[u8]) -> Result<Option<ModelFile>> {
     let code = c_source::code(&String::from_utf8_lossy(source));
     if emlearn::recognises(&code) {
         return Ok(Some(ModelFile {

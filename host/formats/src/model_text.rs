@@ -63,6 +63,26 @@ impl<'a> ModelText<'a> {
         Ok(classes)
     }
 
+    /// The header, with these lines' values replaced, then the marker and these lines.
+    pub fn written(&self, changes: &[(&str, &[f64])], marker: &str, body: impl Iterator<Item = String>) -> String {
+        let mut header: Vec<_> = self.header.iter().collect();
+        header.sort_by_key(|(_, (line, _))| line);
+        let line =
+            |(key, (_, words)): (&&str, &(usize, Vec<&str>))| match changes.iter().find(|change| change.0 == *key) {
+                Some((_, values)) => format!("{key} {}", spaced(values.iter().copied())),
+                None => format!("{key} {}", words.join(" ")),
+            };
+        header.into_iter().map(line).chain([marker.to_owned()]).chain(body).map(|line| line + "\n").collect()
+    }
+
+    /// The first `count` numbers of each line of the body.
+    pub fn leading(&self, count: usize) -> Result<Vec<f64>> {
+        self.body
+            .iter()
+            .flat_map(|&(line, text)| text.split_whitespace().take(count).map(move |word| number(line, word)))
+            .collect()
+    }
+
     pub fn require_lines(&self, count: usize, what: &str) -> Result<()> {
         match self.body.len() == count {
             true => Ok(()),
@@ -77,4 +97,12 @@ pub(crate) fn number(line: usize, word: &str) -> Result<f64> {
         Ok(_) => Err(Problem::invalid(format!("line {line} holds {word}"), DIVERGED)),
         Err(_) => damaged(format!("line {line}: {word:?} is not a number")),
     }
+}
+
+pub(crate) fn spaced(values: impl Iterator<Item = f64>) -> String {
+    // Counts are read as integers.
+    values
+        .map(|value| if value.fract() == 0.0 && value.abs() < 1e15 { value.to_string() } else { format!("{value:?}") })
+        .collect::<Vec<_>>()
+        .join(" ")
 }

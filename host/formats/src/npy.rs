@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use npyz::{DType, Endianness, NpyFile, NpyHeader, Order, TypeChar};
+use npyz::{DType, Endianness, NpyFile, NpyHeader, Order, TypeChar, WriterBuilder};
 use weightspill_model::Table;
 
 use crate::Problem;
@@ -69,6 +69,20 @@ impl<R: Read> Npy<R> {
             array.texts = row_major(&array.texts, &array.shape);
         }
         Ok(array)
+    }
+
+    /// A file of other numbers, in this one's type.
+    pub fn encode_instead(&self, array: &Array) -> Result<Vec<u8>> {
+        let (element, shape) = (self.values.element, array.shape.iter().map(|&size| size as u64).collect::<Vec<_>>());
+        let mut out = npyz::WriteOptions::new_header_only()
+            .dtype(self.header.dtype())
+            .shape(&shape)
+            .writer(Vec::new())
+            .write_header_only()?;
+        let mut values = element.encode(&array.numbers);
+        values.chunks_exact_mut(element.size()).filter(|_| self.values.big_endian).for_each(<[u8]>::reverse);
+        out.append(&mut values);
+        Ok(out)
     }
 
     /// See [`tabulate`].

@@ -1,16 +1,18 @@
 //! NumPy's `.npz`: a zip archive of `.npy` files.
 
-use std::io::{BufReader, Read, Seek};
+use std::io::{BufReader, Cursor, Read, Seek, Write};
 
 use weightspill_model::Table;
-use zip::ZipArchive;
+use zip::write::SimpleFileOptions;
+use zip::{ZipArchive, ZipWriter};
 
 use crate::Problem;
 use crate::array::Array;
 use crate::bare::Tensors;
 use crate::error::{Result, damaged};
-use crate::limits::{Limit, MODEL_VALUES, TABLE_CELLS};
+use crate::limits::{Limit, MODEL_BYTES, MODEL_VALUES, TABLE_CELLS};
 use crate::npy::Npy;
+use crate::rewrite::{Editor, Strip};
 
 pub(crate) const MAGIC: &[u8] = b"PK\x03\x04";
 
@@ -69,4 +71,36 @@ impl<R: Read + Seek> Tensors for Npz<R> {
     fn read(&mut self, key: &str) -> Result<Array> {
         self.array(key, MODEL_VALUES)?.into_array()
     }
+}
+
+/// A zip archive with each member changed, or dropped where `change` gives `None`.
+pub(crate) fn with_members(
+    bytes: &[u8],
+    mut change: impl FnMut(&str, Vec<u8>) -> Result<Option<Vec<u8>>>,
+) -> Result<Vec<u8>> {
+    let (Npz(mut archive), mut out, mut total) =
+        (Npz::open(Cursor::new(bytes))?, ZipWriter::new(Cursor::new(Vec::new())), 0usize);
+    for index in 0..archive.len() {
+        let member = archive.by_index(index).map_err(std::io::Error::from)?;
+        let (name, size, mut contents) =
+            (member.name().map_err(std::io::Error::from)?.into_owned(), member.size(), Vec::new());
+        let options = SimpleFileOptions::DEFAULT.compression_method(member.compression());
+        total = MODEL_BYTES.check(&[total.saturating_add(size as usize)])?;
+        member.take(size).read_to_end(&mut contents)?;
+        if let Some(contents) = change(&name, contents)? {
+            out.start_file(name, options).map_err(std::io::Error::from)?;
+            out.write_all(&contents)?;
+        }
+    }
+    Ok(out.finish().map_err(std::io::Error::from)?.into_inner())
+}
+
+pub(crate) fn rewrite(bytes: &[u8], editor: &Editor, strip: Strip) -> Result<Vec<u8>> {
+    let mut changes = crate::bare::changes(&mut Npz::open(Cursor::new(bytes))?, editor, strip)?;
+    with_members(bytes, |name, contents| match changes.remove(name.trim_end_matches(".npy")) {
+        Some(array) => {
+            array.map(|array| Npy::open(name, &contents[..], MODEL_VALUES)?.encode_instead(&array)).transpose()
+        }
+        None => Ok(Some(contents)),
+    })
 }

@@ -1,10 +1,19 @@
 use std::io::{BufWriter, ErrorKind, Write};
 use std::path::Path;
 
+use std::sync::Mutex;
+
 use npyz::WriterBuilder;
 
 use crate::onnx::writer::{ReluStack, encode};
 use crate::{FileError, Problem};
+
+static WRITING: Mutex<()> = Mutex::new(());
+
+/// Waits for any file that is being written and lets no other start, for a program that is about to exit on a signal.
+pub fn finish_writing() {
+    std::mem::forget(WRITING.lock());
+}
 
 /// Writes an `f64` array as `.npy`, atomically, unless `path` is one of `inputs`.
 pub fn write_npy(path: &Path, inputs: &[&Path], shape: &[usize], values: &[f64]) -> Result<(), FileError> {
@@ -37,7 +46,7 @@ pub fn check_output(path: &Path, inputs: &[&Path]) -> Result<(), FileError> {
     placed.map_err(|error| Problem::Write(error).in_file(path))
 }
 
-fn folder_of(path: &Path) -> &Path {
+pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
@@ -47,6 +56,7 @@ fn write_atomically(
     write: impl FnOnce(&mut dyn Write) -> std::io::Result<()>,
 ) -> Result<(), FileError> {
     check_output(path, inputs)?;
+    let _turn = WRITING.lock();
     let attempt = || {
         // Opened as any new file is, so that it gets the usual permissions and not a temporary file's.
         let draft = tempfile::Builder::new().make_in(folder_of(path), |draft| std::fs::File::create_new(draft))?;

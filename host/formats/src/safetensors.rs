@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 
+use ::safetensors::tensor::TensorView;
 use ::safetensors::{Dtype, SafeTensors};
 
 use crate::array::{Array, Element};
 use crate::bare::Tensors;
 use crate::error::{Result, damaged, unsupported};
 use crate::limits::MODEL_VALUES;
+use crate::rewrite::{Editor, Strip};
 
 pub(crate) struct Safetensors<'a> {
     tensors: SafeTensors<'a>,
@@ -43,16 +45,42 @@ impl Tensors for Safetensors<'_> {
         };
         let Ok(tensor) = self.tensors.tensor(key) else { return Ok(text(&self.metadata[key])) };
         MODEL_VALUES.check(tensor.shape())?;
-        let size = tensor.dtype().bitsize() / 8;
-        let element = match tensor.dtype() {
-            Dtype::U8 if key == "kernel" => return Ok(text(&String::from_utf8_lossy(tensor.data()))),
-            Dtype::F16 | Dtype::F32 | Dtype::F64 => Element::Float(size),
-            Dtype::BF16 => Element::Bfloat,
-            Dtype::I8 | Dtype::I16 | Dtype::I32 | Dtype::I64 => Element::Signed(size),
-            Dtype::BOOL | Dtype::U8 | Dtype::U16 | Dtype::U32 | Dtype::U64 => Element::Unsigned(size),
-            other => return unsupported(format!("tensor {key:?} has type {other:?}; save it as float32")),
-        };
+        if key == "kernel" && tensor.dtype() == Dtype::U8 {
+            return Ok(text(&String::from_utf8_lossy(tensor.data())));
+        }
+        let element = element(key, tensor.dtype())?;
         let numbers = element.decode_all(tensor.data()).unwrap_or_default();
         Ok(Array { shape: tensor.shape().to_vec(), numbers, texts: Vec::new() })
     }
+}
+
+fn element(key: &str, kind: Dtype) -> Result<Element> {
+    let size = kind.bitsize() / 8;
+    Ok(match kind {
+        Dtype::F16 | Dtype::F32 | Dtype::F64 => Element::Float(size),
+        Dtype::BF16 => Element::Bfloat,
+        Dtype::I8 | Dtype::I16 | Dtype::I32 | Dtype::I64 => Element::Signed(size),
+        Dtype::BOOL | Dtype::U8 | Dtype::U16 | Dtype::U32 | Dtype::U64 => Element::Unsigned(size),
+        other => return unsupported(format!("tensor {key:?} has type {other:?}; save it as float32")),
+    })
+}
+
+pub(crate) fn rewrite(bytes: &[u8], editor: &Editor, strip: Strip) -> Result<Vec<u8>> {
+    let mut file = Safetensors::open(bytes)?;
+    let (changes, mut kept) = (crate::bare::changes(&mut file, editor, strip)?, Vec::new());
+    for (key, tensor) in file.tensors.iter() {
+        kept.push(match changes.get(key) {
+            None => (key, tensor.dtype(), tensor.shape().to_vec(), tensor.data().to_vec()),
+            Some(Some(array)) => {
+                (key, tensor.dtype(), array.shape.clone(), element(key, tensor.dtype())?.encode(&array.numbers))
+            }
+            Some(None) => continue,
+        });
+    }
+    file.metadata.retain(|key, _| !matches!(changes.get(key), Some(None)));
+    let views = kept.iter().map(|(key, kind, shape, data)| Ok((key, TensorView::new(*kind, shape.clone(), data)?)));
+    let metadata = Some(file.metadata).filter(|metadata| !metadata.is_empty());
+    let written =
+        views.collect::<std::result::Result<Vec<_>, _>>().and_then(|views| ::safetensors::serialize(views, metadata));
+    written.or_else(|error| damaged(error.to_string()))
 }

@@ -7,7 +7,7 @@ use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 use rayon::prelude::*;
 use weightspill_core::hyper::{RowLoss, merge};
-use weightspill_model::graph::{Graph, NodeId, Op};
+use weightspill_model::graph::{Graph, NodeId, Op, by_output};
 use weightspill_model::{Dataset, Model};
 
 use crate::kernels::{Sliding, flat};
@@ -29,21 +29,7 @@ pub struct LayerEvidence {
     pub gradients: Vec<f64>,
 }
 
-/// A layer's weights `[.., outputs]` and biases, as one row an output.
-fn by_output(weights: &[f32], biases: &[f32]) -> Vec<f64> {
-    let row = |(output, bias)| weights[output..].iter().step_by(biases.len()).chain([bias]);
-    biases.iter().enumerate().flat_map(row).map(|&value| value.into()).collect()
-}
-
-/// A layer's parameters, laid out as in [`LayerEvidence`].
-pub fn parameters(graph: &Graph, layer: NodeId) -> Vec<f64> {
-    let [weights, biases] = [1, 2].map(|place| {
-        &graph.constant(graph.nodes[layer].inputs[place]).expect("a layer's weights are constants").values
-    });
-    by_output(weights, biases)
-}
-
-/// The reverse of [`parameters`].
+/// The reverse of [`Graph::parameters`].
 pub fn set_parameters(graph: &mut Graph, layer: NodeId, parameters: &[f64]) {
     let [weights, biases] = [1, 2].map(|place| graph.nodes[layer].inputs[place]);
     let width = parameters.len() / graph.nodes[biases].size();
@@ -87,7 +73,7 @@ pub fn gradients(
     let groups = (0..GROUPS).into_par_iter().map(sum_group).collect::<Result<Vec<_>>>()?;
     let evidence = |(index, &node): (usize, &NodeId)| {
         let gradients = groups.iter().flat_map(|(sums, _)| by_output(&sums[index][0], &sums[index][1])).collect();
-        let parameters = parameters(graph, node);
+        let parameters = graph.parameters(node);
         LayerEvidence { node, width: parameters.len() / variables[index][1].elem_count(), parameters, gradients }
     };
     Ok((layers.iter().enumerate().map(evidence).collect(), groups.iter().map(|(_, total)| total).sum()))

@@ -1,4 +1,5 @@
 use rayon::prelude::*;
+use weightspill_core::hyper::Block;
 
 /// Rows are always worked on in blocks of this many, so that sums do not depend on the file or the threads.
 pub const BLOCK_ROWS: usize = 256;
@@ -36,9 +37,22 @@ impl Labels {
     }
 }
 
+fn numbered(width: usize) -> Vec<String> {
+    (1..=width).map(|column| format!("feature {column}")).collect()
+}
+
 impl Dataset {
     pub(crate) fn new(input_titles: Vec<String>, labels: Labels, label_names: Vec<String>, weighted: bool) -> Self {
         Self { input_titles, labels, label_names, weighted, segments: Vec::new(), starts: vec![0] }
+    }
+
+    /// Rows that came from no file.
+    pub fn of_block(block: Block<f64>, labels: Labels) -> Self {
+        let mut data =
+            Self::new(numbered(block.features.columns()), labels, vec!["target".to_owned()], !block.weights.is_empty());
+        let row = |row| block.features.row(row).iter().chain(block.targets.row(row)).chain(block.weights.get(row));
+        data.append((0..block.features.rows()).flat_map(row).copied().collect());
+        data
     }
 
     pub(crate) fn append(&mut self, values: Vec<f64>) {
@@ -121,7 +135,7 @@ impl Dataset {
     /// The same labels and weights, with other inputs for each row.
     pub fn with_inputs(&self, inputs: &[f64]) -> Self {
         let width = inputs.len() / self.rows();
-        let mut changed = self.without_rows((1..=width).map(|column| format!("feature {column}")).collect());
+        let mut changed = self.without_rows(numbered(width));
         let rows = inputs.chunks_exact(width).zip(self.rows_from(0));
         changed.append(
             rows.flat_map(|(inputs, row)| inputs.iter().chain(&row[self.input_titles.len()..])).copied().collect(),

@@ -23,6 +23,17 @@ impl Layer {
         Some(Self { inputs, parameters, storage: Storage::detect(Matrix::new(weights, inputs), intercepts) })
     }
 
+    /// From parameters in its own layout.
+    pub fn of_parameters(parameters: &[f64], inputs: usize) -> Self {
+        let all = Matrix::new(parameters, inputs + 1);
+        let intercepts: Vec<f64> = all.each_row().map(|row| row[inputs]).collect();
+        Self {
+            inputs,
+            parameters: parameters.to_vec(),
+            storage: Storage::detect(all.take_columns(0..inputs), &intercepts),
+        }
+    }
+
     pub fn inputs(&self) -> usize {
         self.inputs
     }

@@ -1,6 +1,7 @@
 //! Models and data sets as weightspill holds them, whatever file they came from. No parsers.
 
 mod bind;
+mod change;
 mod dataset;
 pub mod formulas;
 pub mod graph;
@@ -11,6 +12,7 @@ mod table;
 mod written;
 
 pub use bind::{BindError, Binding, Problem as BindProblem, Windows, bind_inputs, bind_labelled, find_class};
+pub use change::{Change, Grid, Trained};
 pub use dataset::{BLOCK_ROWS, Dataset, Labels};
 pub use layer::Layer;
 pub use model::{Body, Input, InputKind, KernelMachine, Model, Network, Task};

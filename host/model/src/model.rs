@@ -1,5 +1,5 @@
 use rayon::prelude::*;
-use weightspill_core::algebra::Algebra;
+use weightspill_core::algebra::{Algebra, first_largest};
 use weightspill_core::model::{Activation, Dense, Kernel, Link};
 use weightspill_core::{Error, Matrix, Result};
 
@@ -132,6 +132,22 @@ impl Body {
         match self {
             Self::Graph(graph) => graph.nodes[graph.output()].size(),
             other => other.last_layer().map_or(0, Layer::outputs),
+        }
+    }
+
+    /// Gives the class that one row's scores stand for.
+    pub fn classifier(&self) -> impl Fn(&[f64]) -> usize + use<> {
+        let sides = if let Self::Kernel(machine) = self { machine.sides() } else { Vec::new() };
+        move |scores| match (scores, &sides[..]) {
+            ([score], _) => usize::from(*score > 0.0),
+            (_, [.., (_, Some(last))]) => {
+                let mut votes = vec![0.0; last + 1];
+                for (score, &(first, second)) in scores.iter().zip(&sides) {
+                    votes[second.filter(|_| *score <= 0.0).unwrap_or(first)] += 1.0;
+                }
+                first_largest(&votes)
+            }
+            _ => first_largest(scores),
         }
     }
 

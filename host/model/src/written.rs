@@ -18,6 +18,11 @@ pub enum WrittenKind {
 }
 
 impl WrittenKind {
+    /// Whether it counts against a file, or is only a note.
+    pub fn leaks(self) -> bool {
+        matches!(self, Self::TrainingRows | Self::Hyperparameter | Self::OptimiserState)
+    }
+
     pub fn says(self, what: impl Into<String>) -> Written {
         Written { kind: self, what: what.into() }
     }

@@ -59,10 +59,7 @@ impl<T: Real + RealField> Algebra<T> for Faer {
         // faer factors columns several times faster than rows, which pays for mirroring the triangle twice.
         let mut columns = MatMut::from_column_major_slice_mut(matrix, size, size);
         mirror(columns.as_mut().transpose_mut());
-        let mut memory = MemBuffer::new(cholesky_in_place_scratch::<T>(size, Par::Seq, Default::default()));
-        let stack = MemStack::new(&mut memory);
-        cholesky_in_place(columns.as_mut(), Default::default(), Par::Seq, stack, Default::default())
-            .map_err(|_| Error::Singular)?;
+        factor_columns(columns.as_mut())?;
         mirror(columns);
         Ok(())
     }
@@ -74,8 +71,17 @@ impl<T: Real + RealField> Algebra<T> for Faer {
     }
 }
 
+/// Replaces a lower triangle with its Cholesky factor.
+pub(crate) fn factor_columns<T: RealField>(columns: MatMut<'_, T>) -> Result<()> {
+    let mut memory = MemBuffer::new(cholesky_in_place_scratch::<T>(columns.nrows(), Par::Seq, Default::default()));
+    let stack = MemStack::new(&mut memory);
+    cholesky_in_place(columns, Default::default(), Par::Seq, stack, Default::default())
+        .map(drop)
+        .or(Err(Error::Singular))
+}
+
 /// Copies the lower triangle onto the upper, by halves so that it stays in cache.
-fn mirror<T: RealField>(matrix: MatMut<'_, T>) {
+pub(crate) fn mirror<T: RealField>(matrix: MatMut<'_, T>) {
     let size = matrix.nrows();
     if size > 1 {
         let (top, mut right, left, bottom) = matrix.split_at_mut(size / 2, size / 2);

@@ -2,9 +2,8 @@ use std::fmt;
 
 use rayon::prelude::*;
 use serde::Serialize;
-use weightspill_core::algebra::first_largest;
 use weightspill_learn::{Outputs, Result, evaluate};
-use weightspill_model::{Body, Dataset, Labels, Model};
+use weightspill_model::{Dataset, Labels, Model};
 use weightspill_solve::Faer;
 
 /// How well a model predicts some rows.
@@ -34,12 +33,12 @@ impl Score {
         let Labels::Classes(classes) = &data.labels else {
             return Self::Regressor { r2: r_squared(model, data, scores) };
         };
-        let sides = if let Body::Kernel(machine) = &model.body { machine.sides() } else { Vec::new() };
+        let class_of = model.body.classifier();
         let labels = || data.rows_from(0).map(|row| data.targets(row)[0] as usize);
         let (mut counts, mut hits) = (vec![0.0; classes.len()], vec![0.0; classes.len()]);
         for (class, scores) in labels().zip(scores.chunks_exact(outputs)) {
             counts[class] += 1.0;
-            hits[class] += f64::from(predicted_class(scores, &sides, classes.len()) == class);
+            hits[class] += f64::from(class_of(scores) == class);
         }
         let recalls: Vec<f64> =
             hits.iter().zip(&counts).filter(|(_, count)| **count > 0.0).map(|(hits, count)| hits / count).collect();
@@ -72,20 +71,6 @@ impl Score {
                 !beats(*balanced_accuracy, chance, variance)
             }
         }
-    }
-}
-
-fn predicted_class(scores: &[f64], sides: &[(usize, Option<usize>)], classes: usize) -> usize {
-    match (scores, sides) {
-        ([score], _) => usize::from(*score > 0.0),
-        (_, [(_, Some(_)), ..]) => {
-            let mut votes = vec![0.0; classes];
-            for (score, &(first, second)) in scores.iter().zip(sides) {
-                votes[second.filter(|_| *score <= 0.0).unwrap_or(first)] += 1.0;
-            }
-            first_largest(&votes)
-        }
-        _ => first_largest(scores),
     }
 }
 

@@ -49,6 +49,10 @@ impl Agreement {
 }
 
 impl Extraction {
+    pub fn is_a_copy(&self) -> bool {
+        self.exact || self.measures.agreement.is_some_and(|agreement| agreement.is_a_copy())
+    }
+
     /// What was recovered, in a few words.
     pub fn describe(&self) -> String {
         let widths: Vec<String> = self.hidden_layers.iter().map(usize::to_string).collect();
@@ -116,12 +120,10 @@ pub fn check(victim: &mut dyn Victim, plans: &[Plan], queries_per_second: f64) -
             }
             Some(failure) => return Err(failure.message),
             None => {
-                let leaks =
-                    extraction.exact || extraction.measures.agreement.is_some_and(|agreement| agreement.is_a_copy());
                 details.attacks.push(Attack {
                     seconds: extraction.queries as f64 / queries_per_second,
                     budget: plan.budget,
-                    leaks,
+                    leaks: extraction.is_a_copy(),
                     extraction,
                 });
             }

@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 
 use rayon::prelude::*;
-use weightspill_core::hyper::{Block, Fold, Rows, merge};
+use weightspill_core::hyper::{Block, Fold, Rows};
 use weightspill_core::{Matrix, Result};
 use weightspill_model::{BLOCK_ROWS, Body, Dataset, Model};
-use weightspill_solve::Faer;
+use weightspill_solve::{Faer, fold_in_halves};
 
 /// Rows, as some layer of a model sees them. They are computed a block at a time, so a large table is never copied.
 pub(super) struct Design<'a> {
@@ -67,24 +67,6 @@ impl<'a> Design<'a> {
             supports: self.supports.get(first..first + self.data.block_len(index)).unwrap_or_default(),
         })
     }
-
-    /// Halves the blocks down to runs of a fixed length, so that the order of the sums is the same on any threads.
-    fn fold_blocks(&self, fold: &dyn Fold<f64>, blocks: std::ops::Range<usize>, totals: &mut [f64]) -> Result<()> {
-        const RUN: usize = 16;
-        if blocks.len() <= RUN {
-            let mut scratch = vec![0.0; fold.scratch_per_row() * BLOCK_ROWS.min(self.rows())];
-            return blocks
-                .into_iter()
-                .try_for_each(|index| self.with_block(index, &mut |block| fold.add(block, totals, &mut scratch)));
-        }
-        let (middle, mut later) = (blocks.start.midpoint(blocks.end), vec![0.0; totals.len()]);
-        let (first, second) = rayon::join(
-            || self.fold_blocks(fold, blocks.start..middle, totals),
-            || self.fold_blocks(fold, middle..blocks.end, &mut later),
-        );
-        merge(totals, &later);
-        first.and(second)
-    }
 }
 
 impl Rows<f64> for Design<'_> {
@@ -93,6 +75,9 @@ impl Rows<f64> for Design<'_> {
     }
 
     fn fold(&self, fold: &dyn Fold<f64>, totals: &mut [f64], _: &mut [f64]) -> Result<()> {
-        self.fold_blocks(fold, 0..self.data.block_count(), totals)
+        fold_in_halves(0..self.data.block_count(), 16, totals, &|mut blocks, totals| {
+            let mut scratch = vec![0.0; fold.scratch_per_row() * BLOCK_ROWS.min(self.rows())];
+            blocks.try_for_each(|index| self.with_block(index, &mut |block| fold.add(block, totals, &mut scratch)))
+        })
     }
 }

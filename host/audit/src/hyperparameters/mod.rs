@@ -12,6 +12,7 @@ mod linear;
 mod network;
 mod outcome;
 mod paper;
+mod recovered;
 mod remembered;
 mod smooth;
 mod target;
@@ -29,6 +30,8 @@ use crate::Finding;
 use crate::data_fit::DataFit;
 pub use conventions::{Interval, LayerDecay};
 use outcome::Outcome;
+pub use recovered::Recovered;
+pub use verdict::{HIDDEN, PINNED};
 pub use weighting::{ClassWeights, UnknownClass};
 
 /// The losses, as reports and flags name them.
@@ -49,6 +52,8 @@ pub struct Options {
     pub batch_size: Option<usize>,
     /// The owner's values. They score the estimate, and no estimator sees them.
     pub true_values: Vec<(String, f64)>,
+    /// Likewise, as `λ1 + λ2`.
+    pub true_strength: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -106,14 +111,19 @@ pub fn check(
     training: Option<Training>,
     options: &Options,
 ) -> Result<Finding, UnknownClass> {
-    let model = match model {
-        Ok(model) => model,
-        Err(reason) => return Ok(verdict::unsupported(reason)),
-    };
+    model.map_or_else(|reason| Ok(verdict::unsupported(reason)), |model| Ok(recover(model, training, options)?.0))
+}
+
+/// The same, with the estimator's own answer wherever it names one objective, whatever the verdict.
+pub fn recover(
+    model: &Model,
+    training: Option<Training>,
+    options: &Options,
+) -> Result<(Finding, Option<Recovered>), UnknownClass> {
     if let Some(weights) = &options.class_weights {
         weights.check_names(model, training.map(|training| training.data))?;
     }
-    let hints = Options { true_values: Vec::new(), ..options.clone() };
+    let hints = Options { true_values: Vec::new(), true_strength: None, ..options.clone() };
     let subject = training.map(|training| Subject { model, data: training.data, options: &hints });
     let outcome = match (&model.body, subject) {
         (_, Some(subject)) if options.estimator == Estimator::Paper => paper::recover(subject),
@@ -128,5 +138,10 @@ pub fn check(
         (Body::Graph(graph), Some(subject)) => Ok(network::recover(subject, graph).unwrap_or_else(Outcome::from)),
         _ => Ok(Outcome::NeedsData),
     };
-    Ok(verdict::judge(outcome.unwrap_or_else(Outcome::from), model, training, options))
+    let outcome = outcome.unwrap_or_else(Outcome::from);
+    let recovered = match &outcome {
+        Outcome::Found(found) if found.rivals.is_empty() => Some(Recovered::new(found, subject)),
+        _ => None,
+    };
+    Ok((verdict::judge(outcome, model, training, options), recovered))
 }

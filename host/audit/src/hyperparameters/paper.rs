@@ -33,7 +33,7 @@ pub(super) fn recover(subject: Subject) -> Result<Outcome> {
         }
         Body::Kernel(machine) => return conclude(subject, &kernel_forms(subject, machine, &criteria)?, None),
         Body::Graph(graph) => {
-            let Some(head) = network::head::find(graph) else {
+            let Some(head) = graph.head() else {
                 return Ok(Outcome::NotApplicable("the paper's estimator needs a dense last layer".into()));
             };
             return Ok(network::head::as_linear_model(subject, graph, head, |head, _| recover(head))

@@ -10,8 +10,9 @@ use super::{Details, Estimator, Options, Training};
 use crate::data_fit::better_scaling;
 use crate::{Check, Finding, Verdict, figure, figure_with_interval};
 
-const PINNED: f64 = 2.0;
-const HIDDEN: f64 = 10.0;
+/// The lines, as factors.
+pub const PINNED: f64 = 2.0;
+pub const HIDDEN: f64 = 10.0;
 const LINE: &str = "leaks if the 95% interval pins each parameter within 2x; resisted if it is wider than 10x";
 const WITH_DATA: &str = "has the weights and the training data";
 const WITHOUT_DATA: &str = "has the weights alone";
@@ -153,14 +154,17 @@ fn rule(
         );
     }
     let pinned = lead.iter().all(|(_, range)| range.pins_within(PINNED));
-    let misled = !options.true_values.is_empty()
-        && options.true_values.iter().all(|(name, truth)| {
-            let range = conventions.iter().flat_map(|convention| &convention.1).find(|parameter| parameter.0 == name);
-            if range.is_none() {
-                notes.push(format!("--true-value names {name:?}, which this objective does not have."));
-            }
-            range.is_some_and(|(_, range)| range.low > PINNED * truth || range.high * PINNED < *truth)
-        });
+    let misses = |range: &Range, truth: f64| range.low > PINNED * truth || range.high * PINNED < truth;
+    let misled = options.true_strength.is_some_and(|truth| misses(&recovery.strengths.total, truth))
+        || !options.true_values.is_empty()
+            && options.true_values.iter().all(|(name, truth)| {
+                let range =
+                    conventions.iter().flat_map(|convention| &convention.1).find(|parameter| parameter.0 == name);
+                if range.is_none() {
+                    notes.push(format!("--true-value names {name:?}, which this objective does not have."));
+                }
+                range.is_some_and(|(_, range)| misses(range, *truth))
+            });
     let ruling = if misled && data_fits && (pinned || recovery.width_is_inherent) && options.trained_rows.is_none() {
         let advice =
             "The weights point at another value. Whoever has the data can still cross-validate one of their own.";

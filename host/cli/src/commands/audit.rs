@@ -1,14 +1,10 @@
-use std::path::PathBuf;
-
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use clap::Args;
 use serde::Serialize;
-use weightspill_audit::data_fit::DataFit;
-use weightspill_audit::hyperparameters::{self, Training};
+use weightspill_audit::hyperparameters;
 use weightspill_audit::{Check, Details, Finding, Verdict, disclosure, extraction};
-use weightspill_model::{Binding, Dataset, Model, bind_labelled};
 
-use crate::data::Columns;
+use crate::data::{DataReport, Labelled, Scored};
 use crate::findings::write_finding;
 use crate::hints::Hints;
 use crate::model::describe;
@@ -20,12 +16,6 @@ use crate::values;
 #[derive(Args)]
 #[command(after_help = "Example: weightspill audit model.onnx --train train.csv")]
 pub struct Arguments {
-    /// The rows that trained it: CSV, LIBSVM text, IDX, .npy, .npz, Parquet or a folder of images; repeat it to join files
-    #[arg(long, value_name = "DATA")]
-    train: Vec<PathBuf>,
-    /// Rows that did not train it, to score it and judge a copy on
-    #[arg(long, value_name = "DATA")]
-    holdout: Vec<PathBuf>,
     /// Run these checks alone
     #[arg(long, value_name = "CHECK,…", value_delimiter = ',', value_parser = values::one_of(&Check::ALL, Into::into))]
     only: Vec<Check>,
@@ -35,7 +25,7 @@ pub struct Arguments {
     #[command(flatten, next_help_heading = None)]
     subject: Subject,
     #[command(flatten)]
-    columns: Columns,
+    data: Labelled,
     #[command(flatten)]
     hints: Hints,
     #[command(flatten)]
@@ -54,22 +44,15 @@ struct Audit {
     findings: Vec<Finding>,
 }
 
-#[derive(Serialize)]
-struct DataReport {
-    paths: Vec<String>,
-    #[serde(flatten)]
-    fit: DataFit,
-}
-
 pub fn run(arguments: &Arguments, format: Format, seed: u64) -> Result<bool> {
     let Opened { origin, mut model, written, remote } = arguments.subject.open(seed)?;
     let is_file = remote.is_none();
     let [train, holdout] = match &mut model {
-        Ok(model) => read_data(arguments, model, is_file)?,
+        Ok(model) => arguments.data.read(model, is_file)?,
         Err(_) => [None, None],
     };
     let model = model.as_ref().map_err(String::as_str);
-    let [train_rows, holdout_rows] = [&train, &holdout].map(|data| data.as_ref().map(|(rows, _)| rows));
+    let [train_rows, holdout_rows] = [&train, &holdout].map(|data| data.as_ref().map(|scored| &scored.data));
     // A denied check always runs, or leaving it out would pass the gate.
     let runs =
         |check: &Check| arguments.only.is_empty() || arguments.only.contains(check) || arguments.deny.contains(check);
@@ -97,7 +80,7 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64) -> Result<bool> {
                 Some(extraction::chain(copies.closest(), train_rows, &options)?)
             }
             (Check::Hyperparameters, _) => {
-                let training = train.as_ref().map(|(data, report)| Training { data, fit: &report.fit });
+                let training = train.as_ref().map(Scored::training);
                 Some(hyperparameters::check(model, training, &options)?)
             }
             (Check::Disclosure, _) if is_file => Some(disclosure::check(model, &written)),
@@ -107,37 +90,12 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64) -> Result<bool> {
     }
     let passed =
         findings.iter().all(|finding| finding.verdict == Verdict::Resisted || !arguments.deny.contains(&finding.check));
-    let [train, holdout] = [train, holdout].map(|data| data.map(|(_, report)| report));
+    let [train, holdout] = [train, holdout].map(|data| data.map(|scored| scored.report));
     let description = model.ok().filter(|_| is_file).map(describe);
     let audit =
         Audit { version: env!("CARGO_PKG_VERSION"), seed, model: origin, description, train, holdout, findings };
     output::print(&audit, format)?;
     Ok(passed)
-}
-
-/// The training rows and the held-out ones. Only a file's model can score them.
-fn read_data(arguments: &Arguments, model: &mut Model, is_file: bool) -> Result<[Option<(Dataset, DataReport)>; 2]> {
-    let [train, holdout] = arguments.columns.read(model, [&arguments.train, &arguments.holdout])?;
-    let report =
-        |data: Dataset, paths: &[PathBuf], score: fn(&Model, &Dataset) -> weightspill_learn::Result<DataFit>| {
-            let paths: Vec<String> = paths.iter().map(|path| path.display().to_string()).collect();
-            let fit = if is_file { score(model, &data) } else { Ok(DataFit::unscored(&data)) };
-            let fit = fit.with_context(|| format!("the model cannot score {}", paths.join(" + ")))?;
-            anyhow::Ok((data, DataReport { paths, fit }))
-        };
-    let binding = arguments.columns.binding();
-    let train = (!train.is_empty())
-        .then(|| report(bind_labelled(model, train, &binding, None)?, &arguments.train, DataFit::of_training));
-    let train = train.transpose()?;
-    let holdout = (!holdout.is_empty()).then(|| {
-        // Held-out rows need no training weights, and may or may not have that column.
-        let weight = binding.weight.clone().filter(|name| holdout[0].has_column(name));
-        let data =
-            bind_labelled(model, holdout, &Binding { weight, ..binding }, train.as_ref().map(|train| &train.0.labels))?;
-        report(data, &arguments.holdout, DataFit::of_holdout)
-    });
-    let holdout = holdout.transpose()?;
-    Ok([train, holdout])
 }
 
 impl Report for Audit {

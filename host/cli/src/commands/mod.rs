@@ -3,6 +3,7 @@
 pub mod audit;
 pub mod device;
 pub mod extract;
+pub mod harden;
 pub mod inspect;
 pub mod predict;
 pub mod reproduce;

@@ -1,6 +1,7 @@
 //! Keras models, as `.h5` (versions 2 and 3) and as `.keras`.
 
 mod layers;
+mod rewrite;
 mod settings;
 mod topology;
 mod weights;
@@ -16,6 +17,7 @@ use crate::guard::guarded;
 use crate::limits::MODEL_BYTES;
 use crate::model_file::Parsed;
 use crate::{Problem, written};
+pub(crate) use rewrite::rewrite;
 use weights::{Naming, Weights};
 
 pub(crate) const HDF5_MAGIC: &[u8] = b"\x89HDF\r\n\x1a\n";

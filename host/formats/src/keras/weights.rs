@@ -28,7 +28,7 @@ pub(super) struct Weights {
     naming: Naming,
 }
 
-fn broken(error: impl std::fmt::Display) -> Problem {
+pub(super) fn broken(error: impl std::fmt::Display) -> Problem {
     Problem::Damaged(format!("it is no valid Keras HDF5 file ({error})"))
 }
 

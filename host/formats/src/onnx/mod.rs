@@ -4,6 +4,7 @@ mod constants;
 mod external;
 mod network;
 mod proto;
+mod rewrite;
 mod tabular;
 pub(crate) mod writer;
 
@@ -17,6 +18,7 @@ use crate::error::{Result, damaged};
 use crate::model_file::Parsed;
 use crate::written;
 use proto::{GraphProto, ModelProto};
+pub(crate) use rewrite::rewrite;
 
 /// A model starts with its first field, the format's version.
 pub(crate) fn recognises(bytes: &[u8]) -> bool {

@@ -99,7 +99,7 @@ impl<'a, 'b> Table<'a, 'b> {
     }
 
     /// Where a vector's elements start, and their bytes.
-    fn vector(&self, field: usize, element_size: usize) -> Result<(usize, &'a [u8])> {
+    pub fn vector(&self, field: usize, element_size: usize) -> Result<(usize, &'a [u8])> {
         let Some(place) = self.place(field) else { return Ok((0, &[])) };
         let start = self.buffer.follow(place)?;
         let count = u32::from_le_bytes(self.buffer.array(start)?) as usize;

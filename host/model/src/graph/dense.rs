@@ -2,8 +2,14 @@
 
 use weightspill_core::model::Activation;
 
-use super::{Constant, Finish, Graph, GraphBuilder, GraphError, Op, Quantise};
+use super::{Constant, Finish, Graph, GraphBuilder, GraphError, NodeId, Op, Quantise};
 use crate::{Layer, Network};
+
+/// Weights `[.., outputs]` and biases, as one row an output.
+pub fn by_output(weights: &[f32], biases: &[f32]) -> Vec<f64> {
+    let row = |(output, bias)| weights[output..].iter().step_by(biases.len()).chain([bias]);
+    biases.iter().enumerate().flat_map(row).map(|&value| value.into()).collect()
+}
 
 pub struct DenseStack {
     /// Each with any activation after it.
@@ -36,6 +42,27 @@ impl Graph {
         builder.build(last)
     }
 
+    /// The dense layer whose results are the scores, if it sees each row once.
+    pub fn head(&self) -> Option<NodeId> {
+        let head = self.source(self.link().1);
+        let node = &self.nodes[head];
+        (node.op == Op::Dense && node.finish.clamp == Finish::NONE.clamp && node.shape.last() == Some(&node.size()))
+            .then_some(head)
+    }
+
+    /// A dense or convolutional layer's, laid out [`by_output`].
+    pub fn parameters(&self, layer: NodeId) -> Vec<f64> {
+        let [weights, biases] = [1, 2].map(|place| {
+            &self.constant(self.nodes[layer].inputs[place]).expect("a layer's weights are constants").values
+        });
+        by_output(weights, biases)
+    }
+
+    pub fn layer(&self, node: NodeId) -> Layer {
+        let parameters = self.parameters(node);
+        Layer::of_parameters(&parameters, parameters.len() / self.nodes[self.nodes[node].inputs[2]].size() - 1)
+    }
+
     /// `None` unless the graph is no more than dense layers, their activations and a link.
     pub fn dense_stack(&self) -> Option<DenseStack> {
         let mut grids = vec![self.nodes[0].finish.quantise.clone()];
@@ -48,12 +75,7 @@ impl Graph {
             }
             let own = match node.op {
                 Op::Dense if node.shape.last() == Some(&node.size()) => {
-                    let [weights, biases] = [self.constant(node.inputs[1])?, self.constant(node.inputs[2])?];
-                    let column = |output: usize| {
-                        weights.values[output..].iter().step_by(node.size()).map(|&value| f64::from(value))
-                    };
-                    let biases: Vec<f64> = biases.values.iter().map(|&value| value.into()).collect();
-                    stack.push((Layer::new(&(0..node.size()).flat_map(column).collect::<Vec<_>>(), &biases)?, None));
+                    stack.push((self.layer(id), None));
                     None
                 }
                 Op::Reshape => None,

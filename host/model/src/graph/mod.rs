@@ -13,7 +13,7 @@ mod window;
 
 pub use builder::{GraphBuilder, GraphError, MOST_ROW_VALUES};
 pub use constant::Constant;
-pub use dense::DenseStack;
+pub use dense::{DenseStack, by_output};
 pub use window::Window;
 
 use crate::Link;

@@ -1,7 +1,7 @@
 //! A network's last layer as a linear model on the features before it, which is a convex problem.
 
-use weightspill_learn::{Precision, Result, evaluate_node, stationarity};
-use weightspill_model::graph::{Finish, Graph, NodeId, Op};
+use weightspill_learn::{Precision, Result, evaluate_node};
+use weightspill_model::graph::{Graph, NodeId};
 use weightspill_model::{Body, Layer, Model};
 
 use super::super::outcome::Outcome;
@@ -13,14 +13,6 @@ pub(super) fn note(graph: &Graph) -> Option<String> {
     (graph.trained().count() > 1).then(|| note.to_owned())
 }
 
-/// The dense layer whose results are the scores, if it sees each row once.
-pub(in crate::hyperparameters) fn find(graph: &Graph) -> Option<NodeId> {
-    let head = graph.source(graph.link().1);
-    let node = &graph.nodes[head];
-    (node.op == Op::Dense && node.finish.clamp == Finish::NONE.clamp && node.shape.last() == Some(&node.size()))
-        .then_some(head)
-}
-
 /// Runs `attack` on the head as a model of its own, with its features as the rows.
 pub(in crate::hyperparameters) fn as_linear_model(
     subject: Subject,
@@ -29,10 +21,7 @@ pub(in crate::hyperparameters) fn as_linear_model(
     attack: impl FnOnce(Subject, &Layer) -> weightspill_core::Result<Outcome>,
 ) -> Result<Outcome> {
     let features = evaluate_node(graph, graph.nodes[head].inputs[0], Precision::Float, subject.model, subject.data)?;
-    let (parameters, width) = (stationarity::parameters(graph, head), features.len() / subject.data.rows());
-    let weights: Vec<f64> = parameters.chunks_exact(width + 1).flat_map(|row| &row[..width]).copied().collect();
-    let intercepts: Vec<f64> = parameters.chunks_exact(width + 1).map(|row| row[width]).collect();
-    let layer = Layer::new(&weights, &intercepts).ok_or(weightspill_core::Error::Shape)?;
+    let layer = graph.layer(head);
     let model =
         Model { link: subject.model.link, ..Model::bare(Body::Linear(layer.clone()), subject.model.task.clone()) };
     Ok(attack(Subject { model: &model, data: &subject.data.with_inputs(&features), ..subject }, &layer)

@@ -72,7 +72,7 @@ fn recover_on(subject: Subject, graph: &Graph) -> Result<Outcome> {
     }
     // What tells a frozen body from one that training had not finished with is how far it is from stationary.
     let frozen = |fit: &NetworkFit| fit.body.is_none_or(|body| body.misfit > LEAST_FROZEN_MISFIT);
-    let head = head::find(graph).filter(|_| whole.is_none_or(|(_, fit)| frozen(fit)));
+    let head = graph.head().filter(|_| whole.is_none_or(|(_, fit)| frozen(fit)));
     let head_fit = best(|fit| fit.head().misfit).filter(|_| head.is_some() && head == layers.last().copied());
     let misfit = head_fit.map_or(0.0, |(_, fit)| fit.head().misfit);
     let close = head_fit

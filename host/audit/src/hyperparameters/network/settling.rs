@@ -16,7 +16,7 @@ pub(super) const PASSES: usize = 60;
 /// How far the objective falls when training goes on at the fitted strength, as a share of `λ |w|²`.
 pub(super) fn gain(subject: Subject, graph: &Graph, criterion: &Criterion, fit: &NetworkFit) -> Result<f64> {
     let layers: Vec<_> = fit.layers.iter().map(|(node, _)| *node).collect();
-    let start: Vec<_> = layers.iter().map(|&layer| stationarity::parameters(graph, layer)).collect();
+    let start: Vec<_> = layers.iter().map(|&layer| graph.parameters(layer)).collect();
     let (mut graph, strength, mut first_size) = (graph.clone(), fit.whole.strength, None);
     let objective = |mut point: &[f64]| {
         for (&layer, own) in layers.iter().zip(&start) {

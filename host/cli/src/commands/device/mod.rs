@@ -57,7 +57,12 @@ impl Served {
 
     /// The files that no output may replace.
     fn paths(&self) -> impl Iterator<Item = &std::path::Path> {
-        self.file.iter().map(|file| &file.model).chain(&self.flags.firmware).map(|path| path.as_path())
+        self.file
+            .iter()
+            .map(|file| &file.model)
+            .chain(&self.flags.firmware)
+            .chain(self.guard.path())
+            .map(|path| path.as_path())
     }
 }
 

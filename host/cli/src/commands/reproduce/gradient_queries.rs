@@ -1,31 +1,8 @@
 use anyhow::Result;
-use clap::{Args, Subcommand, ValueEnum};
 use serde::Serialize;
 use weightspill_studies::gradient_queries::{self, Cost, Size};
 
 use crate::output::{self, Format, Page, Report};
-
-#[derive(Args)]
-#[command(after_help = "Example: weightspill reproduce gradient-queries")]
-pub struct Arguments {
-    #[command(subcommand)]
-    study: Study,
-    /// How many repeats to run
-    #[arg(long, global = true, default_value = "quick")]
-    scale: Scale,
-}
-
-#[derive(Subcommand)]
-enum Study {
-    /// Milli et al.: the gradient queries that copy a ReLU network, against its number of units
-    GradientQueries,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Scale {
-    Quick,
-    Full,
-}
 
 #[derive(Serialize)]
 struct GradientQueries {
@@ -35,15 +12,13 @@ struct GradientQueries {
     sizes: Vec<Size>,
 }
 
-pub fn run(arguments: &Arguments, format: Format, seed: u64) -> Result<bool> {
-    let Study::GradientQueries = arguments.study;
+pub fn run(is_full: bool, format: Format, seed: u64) -> Result<()> {
     let sizes = [[16, 8], [32, 16], [64, 32], [784, 32], [128, 64], [784, 128]];
-    let sizes = gradient_queries::run(&sizes, if arguments.scale == Scale::Full { 100 } else { 10 }, seed);
+    let sizes = gradient_queries::run(&sizes, if is_full { 100 } else { 10 }, seed);
     output::print(
         &GradientQueries { study: "gradient-queries", seed, published: gradient_queries::CLAIM, sizes },
         format,
-    )?;
-    Ok(true)
+    )
 }
 
 impl Report for GradientQueries {
