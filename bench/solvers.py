@@ -79,7 +79,10 @@ def cases() -> Iterator[Case]:
         noisy = signal + random.normal(size=signal.shape) / 2
         y, two, size = noisy[:, 0], (noisy[:, 0] > 0) * 1, f"{rows:,} x {width}"
         yield Case(f"ridge, {size}", x, y, "squared", [[0, 10]], {"cholesky": lambda _: Ridge(10)})
-        for name, kind, strengths in [("lasso", Lasso, [0.01 * rows, 0]), ("elastic net", ElasticNet, [0.005 * rows] * 2)]:
+        for name, kind, strengths in [
+            ("lasso", Lasso, [0.01 * rows, 0]),
+            ("elastic net", ElasticNet, [0.005 * rows] * 2),
+        ]:
             peers: dict[str, Callable[[float], Any]] = {
                 f"precompute={gram}": lambda tol, kind=kind, gram=gram: kind(0.01, tol=tol, precompute=gram, **many)  # type: ignore[misc]
                 for gram in (False, True)
@@ -103,7 +106,9 @@ def cases() -> Iterator[Case]:
         x, y, two, gamma, size = x[:2000], y[:2000], two[:2000], 1 / width, f"{min(rows, 2000):,} x {width}"
         machine: dict[str, Callable[[float], Any]] = {"libsvm": lambda tol: SVC(C=10, gamma=gamma, tol=tol)}
         yield Case(f"RBF SVM, {size}", x, two, "hinge", [[0, 0.1]], machine, {"gamma": gamma})
-        ridge: dict[str, Callable[[float], Any]] = {"cholesky": lambda _: KernelRidge(alpha=1, kernel="rbf", gamma=gamma)}
+        ridge: dict[str, Callable[[float], Any]] = {
+            "cholesky": lambda _: KernelRidge(alpha=1, kernel="rbf", gamma=gamma)
+        }
         yield Case(f"kernel ridge, {size}", x, y, "squared", [[0, 1]], ridge, {"gamma": gamma, "intercept": "absent"})
 
     for rows, width in [(400, 10), (50_000, 20), (5_000, 400)]:
@@ -137,7 +142,10 @@ def compare(case: Case) -> bool:
     own = fit(tolerance=tolerance, repeats=3)["seconds"]
     (missed, seconds, gap), name = min((peer_time(case, build, off), name) for name, build in case.peers.items())
     note = f", still {gap:.0e} off" if missed else ""
-    print(f"{case.name:<48} {1e3 * own:>8.1f} ms {1e3 * seconds:>8.1f} ms {seconds / own:>6.1f}x  {name}{note}", flush=True)
+    print(
+        f"{case.name:<48} {1e3 * own:>8.1f} ms {1e3 * seconds:>8.1f} ms {seconds / own:>6.1f}x  {name}{note}",
+        flush=True,
+    )
     return bool(own <= seconds)
 
 

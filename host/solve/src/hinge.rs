@@ -8,6 +8,7 @@ use weightspill_core::algebra::{add_scaled, dot, largest_size};
 use weightspill_core::hyper::{Block, Loss, RowLoss};
 use weightspill_core::model::Linear;
 
+use crate::interior::reach;
 use crate::problem::{Cholesky, Problem};
 use crate::{Error, Faer, Result};
 
@@ -22,16 +23,6 @@ fn gap([pull, spare, excess, shortfall]: Row) -> f64 {
 
 fn moved(row: &Row, change: &Row, share: f64) -> Row {
     std::array::from_fn(|part| row[part] + share * change[part])
-}
-
-/// The longest share of the changes that keeps every part positive.
-fn reach(rows: &[Row], changes: &[Row]) -> f64 {
-    let steepest = rows
-        .as_flattened()
-        .iter()
-        .zip(changes.as_flattened())
-        .fold(1.0f64, |most, (value, change)| most.max(-change / value));
-    steepest.recip()
 }
 
 pub(crate) fn solve(problem: &Problem) -> Result<Vec<f64>> {
@@ -101,7 +92,7 @@ fn solve_one(squares: &Problem, pulls: &[f64]) -> Result<Vec<f64>> {
             Ok::<_, Error>((step, changes))
         };
         let (_, straight) = step_to(&vec![[0.0; 2]; count])?;
-        let share = reach(&rows, &straight);
+        let share = reach(rows.as_flattened(), straight.as_flattened());
         let reached: f64 = rows.iter().zip(&straight).map(|(row, change)| gap(moved(row, change, share))).sum();
         let aim = (reached / total_gap).powi(3) * total_gap / (2 * count) as f64;
         let corrected: Vec<_> = straight
@@ -109,7 +100,7 @@ fn solve_one(squares: &Problem, pulls: &[f64]) -> Result<Vec<f64>> {
             .map(|[pull, spare, excess, shortfall]| [aim - pull * excess, aim - spare * shortfall])
             .collect();
         let (step, changes) = step_to(&corrected)?;
-        let share = 0.995 * reach(&rows, &changes);
+        let share = 0.995 * reach(rows.as_flattened(), changes.as_flattened());
         add_scaled(&mut point, share, &step);
         rows.iter_mut().zip(&changes).for_each(|(row, change)| *row = moved(row, change, share));
     }

@@ -4,6 +4,7 @@ mod algebra;
 mod balance;
 mod descent;
 mod hinge;
+mod interior;
 mod kernel;
 mod lasso;
 mod network;

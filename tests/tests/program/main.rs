@@ -8,6 +8,7 @@ mod disclosure;
 mod extraction;
 mod firmware;
 mod gradients;
+mod hardening;
 mod harness;
 mod network_data;
 mod networks;

@@ -15,6 +15,7 @@ struct Rounded {
     algorithm: Algorithm,
     /// From 1 decimal to 5: the errors, and the relative change in test performance.
     by_decimals: Vec<(Errors, f64)>,
+    unrounded: Errors,
 }
 
 fn round(body: &Body, grid: Grid) -> Body {
@@ -30,11 +31,12 @@ fn round(body: &Body, grid: Grid) -> Body {
 }
 
 fn measure(
+    set: &'static str,
     algorithm: Algorithm,
     sample: &Sample,
     scale: Scale,
     seed: u64,
-) -> weightspill_solve::Result<Vec<(Errors, f64)>> {
+) -> weightspill_solve::Result<Rounded> {
     let [train, test] = sample.fold(0, 2, seed);
     let (train, test) =
         (algorithm.affordable(&train, scale.rows[1], seed), algorithm.affordable(&test, 5000, seed).to_dataset());
@@ -45,7 +47,12 @@ fn measure(
         let rounded = Model { body: round(&model.body, Grid::Decimals(decimals)), ..model.clone() };
         (algorithm.errors(&rounded, &data, lambda), (performance(&rounded, &test) / plain - 1.0).abs())
     };
-    Ok((1..=5).into_par_iter().map(at).collect())
+    Ok(Rounded {
+        set,
+        algorithm,
+        by_decimals: (1..=5).into_par_iter().map(at).collect(),
+        unrounded: algorithm.errors(&model, &data, lambda),
+    })
 }
 
 fn draw(all: &[Rounded], study: &mut Study) {
@@ -71,19 +78,19 @@ fn draw(all: &[Rounded], study: &mut Study) {
     }
 }
 
-/// In how many of the data sets' pairs the first's error is the larger, at most numbers of decimals.
+/// In how many of the data sets' pairs rounding multiplies the first's error by more, at most numbers of decimals.
 fn compare(all: &[Rounded], pairs: &[[&str; 2]]) -> Option<(String, bool)> {
     let find = |set: &str, name: &str| all.iter().find(|own| own.set == set && own.algorithm.name == name);
-    let both = |first: &Rounded| {
-        Some(
-            [first, find(first.set, pairs.iter().find(|pair| pair[0] == first.algorithm.name)?[1])?]
-                .map(|own| own.by_decimals.clone()),
-        )
+    let both = |place: usize| {
+        Some([&all[place], find(all[place].set, pairs.iter().find(|pair| pair[0] == all[place].algorithm.name)?[1])?])
     };
-    let matched: Vec<_> = all.iter().filter_map(both).collect();
+    let matched: Vec<_> = (0..all.len()).filter_map(both).collect();
     let [paper, ours] = [0, 1].map(|estimator| {
-        let hides_more = |[first, second]: &&[Vec<(Errors, f64)>; 2]| {
-            first.iter().zip(second).filter(|(first, second)| first.0[estimator] > second.0[estimator]).count() >= 3
+        let growth = |own: &Rounded, place: usize| {
+            own.by_decimals[place].0[estimator] / own.unrounded[estimator].max(LEAST_ERROR)
+        };
+        let hides_more = |[first, second]: &&[&Rounded; 2]| {
+            (0..5).filter(|&place| growth(first, place) > growth(second, place)).count() >= 3
         };
         matched.iter().filter(hides_more).count()
     });
@@ -97,8 +104,8 @@ pub(super) fn run(sets: &[DataSet], scale: Scale, seed: u64, study: &mut Study, 
     for DataSet { name, sample } in sets {
         for algorithm in Algorithm::all_for(sample) {
             progress(&format!("rounding {} on {name}", algorithm.name));
-            match measure(algorithm, sample, scale, seed) {
-                Ok(by_decimals) => all.push(Rounded { set: name, algorithm, by_decimals }),
+            match measure(name, algorithm, sample, scale, seed) {
+                Ok(rounded) => all.push(rounded),
                 Err(error) => study.notes.push(format!("Rounding leaves out {} on {name}: {error}.", algorithm.name)),
             }
         }
