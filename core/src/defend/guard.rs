@@ -9,6 +9,7 @@ use crate::{Random, Real};
 /// Limits on what a device answers.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Guard {
     /// The most that may be asked for.
     pub access: Access,

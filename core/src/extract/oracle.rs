@@ -5,6 +5,7 @@ use crate::Real;
 /// What a victim answers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub enum Access {
     /// Its outputs, and the gradient of any one of them in the inputs.
     Gradient,

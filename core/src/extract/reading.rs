@@ -5,6 +5,7 @@ use crate::model::Link;
 /// How a victim's outputs come from scores that are piecewise linear.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub enum Reading {
     /// They are the scores.
     Scores,

@@ -15,7 +15,7 @@ pub struct Axis {
     pub marks: Vec<(String, f64)>,
 }
 
-#[derive(Clone, Debug, serde::Serialize)]
+#[derive(Clone, Debug, serde::Serialize, schemars::JsonSchema)]
 pub struct Series {
     pub name: String,
     pub points: Vec<[f64; 2]>,

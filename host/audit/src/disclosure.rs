@@ -1,17 +1,19 @@
 //! The `disclosure` check: what is simply written in the file. Nothing found here reaches an estimator.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_core::model::Kernel;
 use weightspill_model::{Body, InputKind, Model, Task, Written, WrittenKind};
 
 use crate::{Check, Finding, Verdict};
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
+#[schemars(rename = "DisclosureDetails")]
 pub struct Details {
     pub items: Vec<Item>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Item {
     pub kind: &'static str,
     /// Whether it counts against the model, or is a note.
@@ -46,7 +48,7 @@ pub fn check(model: Result<&Model, &str>, written: &[Written]) -> Finding {
                     "Anyone with the file has these rows. Ship a model that holds none, such as one fitted to this one's outputs."
                 }
                 false => {
-                    "Anyone with the file can read these. Ship an export made for inference, without the training settings."
+                    "Anyone with the file can read these. Run `weightspill harden --defence strip`, or ship an export made for inference."
                 }
             };
             (Verdict::Leaks, format!("the file holds {}", leaked.join("; ")), advice)
@@ -64,7 +66,8 @@ pub fn check(model: Result<&Model, &str>, written: &[Written]) -> Finding {
         verdict,
         attacker: "has the file",
         summary,
-        line: "leaks if the file holds training rows, hyperparameters or optimiser state",
+        line: "leaks if the file holds training rows, hyperparameters or optimiser state".into(),
+        charts: Vec::new(),
         advice: advice.into(),
         notes: items.iter().filter(|item| !item.leaks).map(|item| format!("{}: {}", item.kind, item.what)).collect(),
         details: crate::Details::Disclosure(Details { items }),

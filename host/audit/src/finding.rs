@@ -1,9 +1,11 @@
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
+use crate::chart::Chart;
 use crate::{disclosure, extraction, hyperparameters};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(into = "&str")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
 pub enum Check {
     Hyperparameters,
     Disclosure,
@@ -24,8 +26,8 @@ impl From<Check> for &str {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(into = "&str")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
 pub enum Verdict {
     Leaks,
     /// The attack applied, and stayed under the line.
@@ -47,7 +49,7 @@ impl From<Verdict> for &str {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Finding {
     pub check: Check,
     pub verdict: Verdict,
@@ -55,14 +57,17 @@ pub struct Finding {
     pub attacker: &'static str,
     pub summary: String,
     /// The line between the verdicts.
-    pub line: &'static str,
+    pub line: String,
     /// What to do next.
     pub advice: String,
     pub notes: Vec<String>,
     pub details: Details,
+    /// Plots of the evidence.
+    #[serde(skip)]
+    pub charts: Vec<Chart>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Details {
     Hyperparameters(hyperparameters::Details),

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_audit::data_fit::DataFit;
 use weightspill_audit::hyperparameters::Training;
@@ -110,7 +111,7 @@ pub struct Scored {
     pub report: DataReport,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct DataReport {
     pub paths: Vec<String>,
     #[serde(flatten)]

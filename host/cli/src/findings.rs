@@ -1,62 +1,73 @@
-//! A finding as text.
+//! A finding as labelled lines.
 
 use weightspill_audit::extraction::{self, Extraction};
 use weightspill_audit::{Details, Finding, Verdict, count, figure_with_interval, hyperparameters};
 
 use crate::output::Page;
 
+type Lines = Vec<(&'static str, String)>;
+
 pub fn write_finding(finding: &Finding, page: &mut Page) {
     page.heading(&format!("{}: {}", <&str>::from(finding.check), <&str>::from(finding.verdict).to_uppercase()));
-    page.line(
-        if matches!(finding.verdict, Verdict::Leaks | Verdict::Resisted) { "  found" } else { "  why" },
-        &finding.summary,
-    );
-    match &finding.details {
-        Details::Hyperparameters(details) => write_hyperparameters(details, &finding.summary, page),
-        Details::Extraction(details) => write_extraction(details, page),
-        Details::Disclosure(_) => {}
-    }
-    if finding.verdict != Verdict::NotRun {
-        page.line("  attacker", finding.attacker);
-        page.line("  line", finding.line);
-    }
-    finding.notes.iter().for_each(|note| page.line("  note", note));
-    page.line("  next", &finding.advice);
+    evidence(finding)
+        .into_iter()
+        .chain([("next", finding.advice.clone())])
+        .for_each(|(label, text)| page.line(&format!("  {label}"), text));
 }
 
-fn write_hyperparameters(details: &hyperparameters::Details, summary: &str, page: &mut Page) {
+pub fn evidence(finding: &Finding) -> Lines {
+    let mut lines = vec![(
+        if matches!(finding.verdict, Verdict::Leaks | Verdict::Resisted) { "found" } else { "why" },
+        finding.summary.clone(),
+    )];
+    lines.extend(match &finding.details {
+        Details::Hyperparameters(details) => of_hyperparameters(details, &finding.summary),
+        Details::Extraction(details) => of_extraction(details),
+        Details::Disclosure(_) => Vec::new(),
+    });
+    if finding.verdict != Verdict::NotRun {
+        lines.extend([("attacker", finding.attacker.to_owned()), ("line", finding.line.clone())]);
+    }
+    lines.extend(finding.notes.iter().map(|note| ("note", note.clone())));
+    lines
+}
+
+fn of_hyperparameters(details: &hyperparameters::Details, summary: &str) -> Lines {
     let shown = |value: &hyperparameters::Interval| {
         figure_with_interval(value.estimate, value.low, value.high.unwrap_or(f64::INFINITY))
     };
-    for (convention, parameters) in &details.parameters {
-        let each = parameters.iter().map(|(name, value)| format!("{name} {}", shown(value)));
-        let values = each.collect::<Vec<_>>().join(", ");
-        if !summary.contains(&values) {
-            page.line(&format!("  {convention}"), values);
-        }
+    let mut lines = Vec::new();
+    for (&convention, parameters) in &details.parameters {
+        let values =
+            parameters.iter().map(|(name, value)| format!("{name} {}", shown(value))).collect::<Vec<_>>().join(", ");
+        lines.extend((!summary.contains(&values)).then_some((convention, values)));
     }
     for layer in &details.layers {
         let (name, value) =
             if summary.contains("pytorch") { ("weight_decay", &layer.weight_decay) } else { ("l2", &layer.l2) };
-        page.line("  layer", format!("{name} {} in {:.60}", shown(value), layer.name));
+        lines.push(("layer", format!("{name} {} in {:.60}", shown(value), layer.name)));
     }
     if let Some(method) = details.method {
         let intercept = details.intercept.map_or(String::new(), |mode| format!("; intercept {mode}"));
         let weights = details.class_weights.map_or(String::new(), |scheme| format!("; class weights {scheme}"));
-        page.line("  method", format!("{method}{intercept}{weights}"));
+        lines.push(("method", format!("{method}{intercept}{weights}")));
     }
+    lines
 }
 
-fn write_extraction(details: &extraction::Details, page: &mut Page) {
-    for attack in &details.attacks {
-        let (access, cost) = (attack.extraction.access.name(), attack.cost(details.queries_per_second));
+fn of_extraction(details: &extraction::Details) -> Lines {
+    let line = |attack: &extraction::Attack| {
         let outcome = match &attack.extraction {
             extraction if extraction.exact => "exact".to_owned(),
             extraction if extraction.copy.is_blank() => format!("nothing, as {}", extraction.reason),
             extraction => format!("{}, as {}", extraction.describe(), extraction.reason),
         };
-        page.line("  access", format!("{access}: {outcome}; {cost}"));
-    }
+        (
+            "access",
+            format!("{}: {outcome}; {}", attack.extraction.access.name(), attack.cost(details.queries_per_second)),
+        )
+    };
+    details.attacks.iter().map(line).collect()
 }
 
 pub fn write_measures(label: &str, extraction: &Extraction, page: &mut Page) {

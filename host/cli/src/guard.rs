@@ -8,6 +8,7 @@ use weightspill_core::Random;
 use weightspill_core::defend::{Guard, NoiseKey};
 use weightspill_core::extract::Access;
 
+use crate::settings::Settings;
 use crate::values;
 
 #[derive(Args)]
@@ -34,7 +35,8 @@ pub struct GuardFlags {
 }
 
 fn read_settings(path: &str) -> Result<(PathBuf, Guard), String> {
-    let guard: Guard = crate::settings::read(path.as_ref()).map_err(|error| error.to_string())?;
+    let guard: Guard =
+        Settings::read(path.as_ref()).and_then(|file| file.parse()).map_err(|error| error.to_string())?;
     guard
         .is_valid()
         .then_some((path.into(), guard))

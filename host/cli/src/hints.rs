@@ -48,7 +48,7 @@ impl Hints {
             trained_rows: self.trained_rows.map(NonZeroUsize::get),
             batch_size: self.batch_size.map(NonZeroUsize::get),
             true_values: self.true_value.clone(),
-            true_strength: None,
+            ..Default::default()
         }
     }
 }

@@ -10,16 +10,19 @@ mod model;
 mod on_chip;
 mod output;
 mod plot;
+mod policy;
 mod progress;
-mod queries;
+mod render;
 mod settings;
 mod subject;
 mod values;
 mod victim;
 
+use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
+use std::sync::Mutex;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use output::Format;
 
@@ -27,11 +30,13 @@ use output::Format;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+static EXITING: Mutex<()> = Mutex::new(());
+
 /// Shows what the model on your device gives away.
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Exit status: 0 if the command ran, 1 if a denied check or a vector failed, 2 for bad usage or input."
+    after_help = "Example: weightspill audit model.onnx --train train.csv\n\nExit status: 0 if the command ran, 1 if a denied check or a vector failed, 2 for bad usage or input."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -48,21 +53,27 @@ struct Cli {
 enum Command {
     /// Run every check that the inputs allow
     Audit(Box<commands::audit::Arguments>),
+    /// Print a script that completes commands and flags in a shell
+    Completions(commands::setup::Completions),
     /// Build, flash, run and query the firmware
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example: weightspill device list")]
     Device(Box<commands::device::Action>),
     /// Copy a model through its queries alone
     Extract(Box<commands::extract::Arguments>),
     /// Apply a defence, write the model back in its own format, and attack the result
     Harden(Box<commands::harden::Arguments>),
+    /// Write a commented policy for the gate
+    Init(commands::setup::Init),
     /// Show a model file's format, hash, layers and storage
     Inspect(commands::inspect::Arguments),
     /// Write the model's outputs, to confirm that it is read as its runtime reads it
     Predict(Box<commands::predict::Arguments>),
     /// Rerun a paper's experiment, and print its figures beside the published ones
     Reproduce(commands::reproduce::Arguments),
+    /// Print the JSON Schema of a command's result
+    Schema(commands::setup::SchemaOf),
     /// Golden vectors: answers from scikit-learn and SciPy that this build must give
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example: weightspill vectors check")]
     Vectors(Box<commands::vectors::Action>),
 }
 
@@ -70,12 +81,22 @@ fn main() -> ExitCode {
     let Cli { command, format, seed } = Cli::parse();
     // It fails only where the signals are already taken, and the children then still see their input close.
     let _ = ctrlc::set_handler(|| {
+        std::mem::forget(EXITING.lock());
         weightspill_device::stop_all();
         weightspill_formats::finish_writing();
         std::process::exit(130);
     });
+    if std::io::stderr().is_terminal() {
+        weightspill_model::progress::listen(progress::start);
+    }
     let passed = match command {
         Command::Audit(arguments) => commands::audit::run(&arguments, format, seed),
+        _ if matches!(format, Format::Sarif | Format::Markdown) => {
+            Err(anyhow::anyhow!("only `audit` has that --format; use text or json"))
+        }
+        Command::Completions(arguments) => commands::setup::completions(&arguments, Cli::command()),
+        Command::Init(arguments) => commands::setup::init(&arguments, format),
+        Command::Schema(arguments) => commands::setup::schema(&arguments),
         Command::Device(action) => commands::device::run(&action, format, seed),
         Command::Extract(arguments) => commands::extract::run(&arguments, format, seed),
         Command::Harden(arguments) => commands::harden::run(&arguments, format, seed),
@@ -84,11 +105,14 @@ fn main() -> ExitCode {
         Command::Reproduce(arguments) => commands::reproduce::run(&arguments, format, seed),
         Command::Vectors(action) => commands::vectors::run(&action, format),
     };
+    // A command whose oracle an interrupt has just stopped must not report that as its own failure.
+    let _turn = EXITING.lock();
     match passed {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::from(1),
         Err(error) => {
-            eprintln!("error: {}", output::printable(&error.to_string()));
+            // Its reader may have gone.
+            let _ = writeln!(std::io::stderr(), "error: {}", output::printable(&error.to_string()));
             ExitCode::from(2)
         }
     }

@@ -1,12 +1,13 @@
 //! The arguments that name a model, and picking it from a file that may hold several.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use clap::Args;
+use schemars::JsonSchema;
 use serde::Serialize;
-use weightspill_formats::{FoundModel, read_models};
+use weightspill_formats::{Format, FoundModel, Original, read_models};
 use weightspill_model::graph::Op;
 use weightspill_model::{Body, Model, Task};
 
@@ -23,7 +24,7 @@ pub struct ModelChoice {
 }
 
 /// Which model a result is about.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Source {
     pub path: String,
     pub sha256: String,
@@ -32,6 +33,10 @@ pub struct Source {
     offset: u64,
     #[serde(skip)]
     pub place: String,
+    #[serde(skip)]
+    pub file: PathBuf,
+    #[serde(skip)]
+    kind: Format,
 }
 
 impl ModelChoice {
@@ -51,8 +56,27 @@ impl ModelChoice {
                 )
             }
         };
-        let (sha256, format, place) = (found.sha256.clone(), found.format.name(), place(file.container, &found));
-        Ok((Source { path, sha256, format, container: file.container, offset: found.offset, place }, found))
+        Ok((Source::new(&self.model, file.container, &found), found))
+    }
+}
+
+impl Source {
+    pub fn new(file: &Path, container: Option<&'static str>, found: &FoundModel) -> Self {
+        let (path, sha256, place) = (file.display().to_string(), found.sha256.clone(), place(container, found));
+        Self {
+            path,
+            sha256,
+            format: found.format.name(),
+            container,
+            offset: found.offset,
+            place,
+            file: file.to_owned(),
+            kind: found.format,
+        }
+    }
+
+    pub fn original(&self) -> Result<Original> {
+        Ok(Original::read(&self.file, self.container, self.kind, &self.sha256)?)
     }
 }
 
@@ -79,7 +103,8 @@ pub fn describe(model: &Model) -> String {
         Body::Graph(graph) => {
             let kind = graph.trained().map(|(node, _)| &graph.nodes[node].op).find(|op| **op != Op::Dense);
             let kind = kind.map_or("dense", |op| if op.is_layer() { "convolutional" } else { "recurrent" });
-            format!("{kind} network of {} layers", graph.trained().count())
+            let count = graph.trained().count();
+            format!("{kind} network of {count} layer{}", if count == 1 { "" } else { "s" })
         }
     };
     let classes =

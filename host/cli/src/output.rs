@@ -4,6 +4,7 @@ use std::io::{ErrorKind, Write};
 
 use anyhow::Result;
 use clap::ValueEnum;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 /// The version of every command's JSON.
@@ -16,10 +17,14 @@ pub enum Format {
     #[default]
     Text,
     Json,
+    /// For code scanning; of `audit` alone
+    Sarif,
+    /// For a pull request; of `audit` alone
+    Markdown,
 }
 
 /// A command's result.
-pub trait Report: Serialize {
+pub trait Report: Serialize + JsonSchema {
     fn write_text(&self, page: &mut Page);
 }
 
@@ -60,21 +65,25 @@ pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
+#[derive(Serialize, JsonSchema)]
+pub struct Versioned<'a, T> {
+    #[schemars(extend("const" = SCHEMA))]
+    schema: u32,
+    #[serde(flatten)]
+    report: &'a T,
+}
+
 pub fn print(report: &impl Report, format: Format) -> Result<()> {
-    #[derive(Serialize)]
-    struct Versioned<'a, T> {
-        schema: u32,
-        #[serde(flatten)]
-        report: &'a T,
+    if let Format::Json = format {
+        return write(&(serde_json::to_string_pretty(&Versioned { schema: SCHEMA, report })? + "\n"));
     }
-    let text = match format {
-        Format::Json => serde_json::to_string_pretty(&Versioned { schema: SCHEMA, report })? + "\n",
-        Format::Text => {
-            let mut page = Page::default();
-            report.write_text(&mut page);
-            page.0
-        }
-    };
+    let mut page = Page::default();
+    report.write_text(&mut page);
+    write(&page.0)
+}
+
+/// A reader that has gone is no error.
+pub fn write(text: &str) -> Result<()> {
     match std::io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),

@@ -2,10 +2,12 @@
 
 use plotters::element::DashedPathElement;
 use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
 use weightspill_audit::chart::{Axis, Chart, Stroke};
 
-const SIZE: (u32, u32) = (720, 420);
-const LEGEND_WIDTH: i32 = 190;
+/// Narrow, so that its text stays legible on a phone. The legend goes below.
+const SIZE: (u32, u32) = (480, 340);
+const LEGEND_ROW: u32 = 19;
 const FONT: &str = "sans-serif";
 /// Okabe and Ito's, which stay apart under colour blindness.
 const COLOURS: [RGBColor; 7] = [
@@ -46,31 +48,41 @@ fn span(chart: &Chart, side: usize) -> std::ops::Range<f64> {
 }
 
 pub fn svg(chart: &Chart) -> String {
-    let mut text = String::new();
-    draw(chart, &mut text).expect("drawing into a string cannot fail");
+    let (mut text, mut chart) = (String::new(), chart.clone());
+    // Within one decade, a linear axis has the rounder ticks.
+    (0..2).for_each(|side| chart.axes[side].is_log &= span(&chart, side).end > span(&chart, side).start + 1.6);
+    draw(&chart, &mut text).expect("drawing into a string cannot fail");
     text
 }
 
 fn draw(chart: &Chart, text: &mut String) -> Result<(), DrawingAreaErrorKind<std::io::Error>> {
-    let whole = SVGBackend::with_string(text, SIZE).into_drawing_area();
+    let whole =
+        SVGBackend::with_string(text, (SIZE.0, SIZE.1 + 6 + LEGEND_ROW * chart.series.len().div_ceil(2) as u32))
+            .into_drawing_area();
     whole.fill(&WHITE)?;
-    let (left, legend) = whole.titled(&chart.title, (FONT, 19))?.split_horizontally(SIZE.0 as i32 - LEGEND_WIDTH);
+    let (above, legend) = whole.split_vertically(SIZE.1);
+    let above = above.titled(&chart.title, (FONT, 20))?;
     let ([across, up], spans) = (&chart.axes, [span(chart, 0), span(chart, 1)]);
-    let mut plot = ChartBuilder::on(&left)
-        .margin(10)
+    let mut plot = ChartBuilder::on(&above)
+        .margin(8)
+        .margin_right(20)
         .x_label_area_size(42)
-        .y_label_area_size(66)
+        .y_label_area_size(72)
         .build_cartesian_2d(spans[0].clone(), spans[1].clone())?;
+    // No more than one a decade.
+    let ticks = |side: usize| {
+        if chart.axes[side].is_log { ((spans[side].end - spans[side].start) as usize + 1).clamp(2, 7) } else { 7 }
+    };
     plot.configure_mesh()
         .max_light_lines(0)
         .bold_line_style(BLACK.mix(0.1))
-        .x_labels(8)
-        .y_labels(8)
+        .x_labels(ticks(0))
+        .y_labels(ticks(1))
         .x_desc(&across.label)
         .y_desc(&up.label)
         .x_label_formatter(&|&value| tick(across, value))
         .y_label_formatter(&|&value| tick(up, value))
-        .label_style((FONT, 15))
+        .label_style((FONT, 17))
         .draw()?;
     let marks = chart
         .axes
@@ -81,19 +93,26 @@ fn draw(chart: &Chart, text: &mut String) -> Result<(), DrawingAreaErrorKind<std
         let ends =
             [spans[1 - side].start, spans[1 - side].end].map(|other| if side == 0 { (at, other) } else { (other, at) });
         plot.draw_series(DashedLineSeries::new(ends, 2, 3, MARK.into()))?;
-        let (anchor, offset) = if side == 0 { (ends[1], (4, 2)) } else { (ends[0], (4, -14)) };
+        let is_right = side == 0 && at > spans[0].start.midpoint(spans[0].end);
+        let (anchor, offset) =
+            if side == 0 { (ends[0], (if is_right { -4 } else { 4 }, -18)) } else { (ends[0], (4, 4)) };
+        let corner = Pos::new(if is_right { HPos::Right } else { HPos::Left }, VPos::Top);
         plot.draw_series([
-            EmptyElement::at(anchor) + Text::new(name.clone(), offset, (FONT, 14).into_font().color(&MARK))
+            EmptyElement::at(anchor) + Text::new(name.clone(), offset, (FONT, 16).into_font().color(&MARK).pos(corner))
         ])?;
     }
-    for (row, series) in (0..).zip(&chart.series) {
-        let (colour, height) = (COLOURS[series.group % COLOURS.len()], 20 + 17 * row);
+    for (place_in_legend, series) in (0..).zip(&chart.series) {
+        let (colour, left, height) = (
+            COLOURS[series.group % COLOURS.len()],
+            80 + 200 * (place_in_legend % 2),
+            10 + LEGEND_ROW as i32 * (place_in_legend / 2),
+        );
         let points = || series.points.iter().map(|&[x, y]| (place(across, x), place(up, y)));
         let (line, dot) = (
             colour.stroke_width(2),
             if series.stroke == Stroke::Dashed { colour.stroke_width(1) } else { colour.filled() },
         );
-        let sample = [(0, height), (26, height)];
+        let sample = [(left, height), (left + 26, height)];
         match series.stroke {
             Stroke::Solid => {
                 plot.draw_series(LineSeries::new(points(), line)).and(legend.draw(&PathElement::new(sample, line)))?
@@ -101,7 +120,7 @@ fn draw(chart: &Chart, text: &mut String) -> Result<(), DrawingAreaErrorKind<std
             Stroke::Dashed => plot
                 .draw_series(DashedLineSeries::new(points(), 5, 4, line))
                 .and(legend.draw(&DashedPathElement::new(sample, 5, 4, line)))?,
-            Stroke::None => legend.draw(&Circle::new((13, height), 4, dot))?,
+            Stroke::None => legend.draw(&Circle::new((left + 13, height), 4, dot))?,
         }
         let is_dotted = series.stroke == Stroke::None || series.points.len() <= 20;
         plot.draw_series(
@@ -109,7 +128,7 @@ fn draw(chart: &Chart, text: &mut String) -> Result<(), DrawingAreaErrorKind<std
                 .filter(|_| is_dotted)
                 .map(|point| Circle::new(point, if series.stroke == Stroke::None { 4 } else { 3 }, dot)),
         )?;
-        legend.draw(&Text::new(series.name.clone(), (32, height - 5), (FONT, 15)))?;
+        legend.draw(&Text::new(series.name.clone(), (left + 32, height - 6), (FONT, 17)))?;
     }
     whole.present()
 }

@@ -1,19 +1,30 @@
-//! Progress bars with the time left. They show only on a terminal.
+//! Progress bars with the time left, on a terminal, for work that has proved long.
 
-use std::time::Duration;
+use std::sync::LazyLock;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use weightspill_model::progress::Listener;
 
-pub fn bar(steps: usize) -> ProgressBar {
-    let style = ProgressStyle::with_template("{bar:24} {pos}/{len}, about {eta} left  {wide_msg}")
-        .expect("the template is right");
-    let bar = ProgressBar::new(steps as u64).with_style(style).with_finish(ProgressFinish::AndClear);
-    bar.enable_steady_tick(Duration::from_millis(500));
-    bar
-}
+const LONG: Duration = Duration::from_millis(700);
 
-/// Counts the step before as done.
-pub fn begin(bar: &ProgressBar, step: &str) {
-    bar.inc(u64::from(!bar.message().is_empty()));
-    bar.set_message(crate::output::printable(step));
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+pub fn start(name: &str, most_steps: u64) -> Listener {
+    let (name, began, done, bar) = (crate::output::printable(name), Instant::now(), AtomicU64::new(0), OnceLock::new());
+    Box::new(move |steps| {
+        let done = done.fetch_add(steps, Relaxed) + steps;
+        let show = || {
+            let style = ProgressStyle::with_template("{bar:24} {human_pos}/{human_len}, up to {eta} left: {wide_msg}")
+                .expect("the template is right");
+            let bar = ProgressBar::hidden().with_style(style).with_message(name.clone()).with_elapsed(began.elapsed());
+            bar.set_length(most_steps);
+            BARS.add(bar.with_finish(ProgressFinish::AndClear))
+        };
+        if began.elapsed() > LONG {
+            bar.get_or_init(show).set_position(done);
+        }
+    })
 }

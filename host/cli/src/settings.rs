@@ -1,14 +1,32 @@
-//! Files of settings, in TOML.
+//! Files of settings, in TOML, whose errors are shown at their line.
 
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
 use serde::de::DeserializeOwned;
 
-pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let text = weightspill_formats::read_text(path)?;
-    toml::from_str(&text).map_err(|error| {
-        let line = error.span().map_or(1, |span| 1 + text[..span.start].matches('\n').count());
-        anyhow!("{}, line {line}: {}", path.display(), error.message())
-    })
+pub struct Settings<'a> {
+    path: &'a Path,
+    text: String,
+}
+
+impl<'a> Settings<'a> {
+    pub fn read(path: &'a Path) -> Result<Self> {
+        Ok(Self { path, text: weightspill_formats::read_text(path)? })
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        toml::from_str(&self.text).map_err(|error| anyhow!(self.error(error.span(), error.message())))
+    }
+
+    pub fn error(&self, span: Option<Range<usize>>, message: &str) -> String {
+        let index = self.text.bytes().take(span.map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count();
+        format!(
+            "{}, line {}, `{:.80}`: {message}",
+            self.path.display(),
+            index + 1,
+            self.text.lines().nth(index).unwrap_or_default().trim()
+        )
+    }
 }

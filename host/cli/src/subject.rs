@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_core::defend::Guard;
 use weightspill_core::extract::{Access, Interface, Oracle};
@@ -34,7 +35,7 @@ pub struct Subject {
 }
 
 /// What a result is about.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Origin {
     File(Source),
@@ -48,6 +49,12 @@ pub struct Opened {
     pub model: Result<Model, String>,
     pub written: Vec<Written>,
     pub remote: Option<Target<'static>>,
+}
+
+impl Opened {
+    pub fn of_file(source: Source, FoundModel { model, written, .. }: FoundModel) -> Self {
+        Self { origin: Origin::File(source), model, written, remote: None }
+    }
 }
 
 impl Origin {
@@ -73,10 +80,13 @@ impl weightspill_core::wire::Board for Twin {
 }
 
 impl Subject {
+    pub fn file(&self) -> Option<&ModelChoice> {
+        self.file.as_ref()
+    }
+
     pub fn open(&self, seed: u64) -> Result<Opened> {
         if let Some(file) = &self.file {
-            let (source, FoundModel { model, written, .. }) = file.read()?;
-            return Ok(Opened { origin: Origin::File(source), model, written, remote: None });
+            return file.read().map(|(source, found)| Opened::of_file(source, found));
         }
         let (origin, model, remote) = match self.oracle_command.clone() {
             Some(_) if self.guard.given().is_some() => {

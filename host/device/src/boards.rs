@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use object::read::elf::{ElfFile32, ProgramHeader};
 use object::{Architecture, Endianness, Object};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::process::{Supervised, TemporaryFolder};
@@ -16,7 +17,7 @@ use crate::{DeviceError, Result, Spec};
 const MOST_ELF_BYTES: u64 = 256 << 20;
 
 /// As the first line of its memory map describes it.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Board {
     pub name: String,
     pub target: String,

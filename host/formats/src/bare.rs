@@ -12,6 +12,9 @@ use crate::model_file::Parsed;
 use crate::rewrite::{Editor, Strip};
 use crate::{layers, written};
 
+pub(crate) const KEYS: &str =
+    "a model has the keys coef and intercept, or dual_coef, support_vectors, kernel and gamma";
+
 /// A file of named arrays.
 pub(crate) trait Tensors {
     fn keys(&self) -> Vec<String>;
@@ -101,8 +104,7 @@ fn read_model(file: &mut Keyed) -> Result<Model> {
         let (weights, intercepts) = by_output(weights, turned, intercepts)?;
         Body::Linear(layers::layer(&weights, &intercepts)?)
     } else {
-        let cure = "a model has the keys coef and intercept, or dual_coef, support_vectors, kernel and gamma";
-        return Err(Problem::invalid(format!("its arrays are {:?}", file.keys), cure));
+        return Err(Problem::invalid(format!("its arrays are {:?}", file.keys), KEYS));
     };
     let mut model = Model::bare(body, Task::Unknown);
     if let Some(classes) = file.find(&["classes"])? {

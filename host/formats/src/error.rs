@@ -47,6 +47,11 @@ impl From<GraphError> for Problem {
 pub(crate) const DIVERGED: &str = "training diverged or the export failed, so train and export the model again";
 
 impl Problem {
+    /// Whether the file is something else, and not a model with a fault.
+    pub fn is_no_model(&self) -> bool {
+        matches!(self, Self::Invalid { cure: crate::model_file::FORMATS | crate::bare::KEYS, .. })
+    }
+
     pub(crate) fn invalid(what: impl Into<String>, cure: &'static str) -> Self {
         Self::Invalid { what: what.into(), cure }
     }

@@ -33,7 +33,7 @@ mod written;
 
 pub use data_file::read_tables;
 pub use error::{FileError, Problem};
-pub use model_file::{Format, FoundModel, ModelFile, read_models};
+pub use model_file::{Format, FoundModel, ModelFile, hash_file, read_models};
 pub use onnx::writer::ReluStack;
 pub use output::{check_output, finish_writing, write_bytes, write_npy, write_onnx};
 pub use rewrite::{Original, Rewritten, Strip};

@@ -83,7 +83,7 @@ impl From<Result<Model>> for Parsed {
     }
 }
 
-const FORMATS: &str = "give a TFLite, ONNX, Keras, LIBSVM, LIBLINEAR, .npz or safetensors model, C source that holds one, or a firmware image";
+pub(crate) const FORMATS: &str = "give a TFLite, ONNX, Keras, LIBSVM, LIBLINEAR, .npz or safetensors model, C source that holds one, or a firmware image";
 
 pub(crate) fn read_whole(path: &Path) -> Result<Vec<u8>> {
     let file = File::open(path)?;
@@ -96,8 +96,28 @@ pub(crate) fn text_of(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).replace('\u{feff}', "").replace("\r\n", "\n").replace('\r', "\n")
 }
 
+fn in_hex(digest: &[u8]) -> String {
+    digest.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 pub(crate) fn hash(bytes: &[u8]) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+    in_hex(&Sha256::digest(bytes))
+}
+
+/// The SHA-256 of a file, or of a folder's files one after another, in the order of their names.
+pub fn hash_file(path: &Path) -> std::result::Result<String, FileError> {
+    let mut digest = Sha256::new();
+    let mut add = |entry: walkdir::Result<walkdir::DirEntry>| {
+        let path = entry?.into_path();
+        let Some(mut file) = path.is_file().then(|| File::open(path)).transpose()? else { return Ok(()) };
+        let mut block = vec![0; 1 << 16];
+        while let count @ 1.. = file.read(&mut block)? {
+            digest.update(&block[..count]);
+        }
+        Ok(())
+    };
+    let read: std::io::Result<()> = walkdir::WalkDir::new(path).sort_by_file_name().into_iter().try_for_each(&mut add);
+    read.map(|()| in_hex(&digest.finalize())).map_err(|error| Problem::Io(error).in_file(path))
 }
 
 pub fn read_models(path: &Path) -> std::result::Result<ModelFile, FileError> {

@@ -7,6 +7,7 @@ pub mod formulas;
 pub mod graph;
 mod layer;
 mod model;
+pub mod progress;
 mod storage;
 mod table;
 mod written;

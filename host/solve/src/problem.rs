@@ -122,6 +122,10 @@ impl Cholesky {
         Err(weightspill_core::Error::Singular.into())
     }
 
+    pub fn ln_determinant(&self) -> f64 {
+        self.0.iter().step_by(self.1 + 1).map(|root| 2.0 * root.ln()).sum()
+    }
+
     pub fn solve(&self, values: &mut [f64]) {
         let lower = MatRef::from_column_major_slice(&self.0, self.1, self.1);
         let mut values = MatMut::from_column_major_slice_mut(values, self.1, 1);

@@ -2,11 +2,11 @@
 
 use rayon::prelude::*;
 use weightspill_core::Matrix;
-use weightspill_core::hyper::{Block, Intercept, Loss, RowLoss};
+use weightspill_core::hyper::{Block, Intercept, Loss, Role, RowLoss};
 use weightspill_core::model::Kernel;
 use weightspill_model::{Body, KernelMachine, Labels, Layer};
 
-use crate::problem::Problem;
+use crate::problem::{Cholesky, Problem};
 use crate::{Faer, Result, Sample, hinge, kernel, lasso, smooth};
 
 pub const FOLDS: usize = 5;
@@ -87,6 +87,23 @@ impl Trainer {
     /// The loss's gradient in a linear model's parameters.
     pub fn loss_gradient(&self, sample: &Sample, layer: &Layer) -> Result<Vec<f64>> {
         self.problem(sample, [0.0; 2], &[]).loss_gradient(layer.parameters(), None)
+    }
+
+    /// Gives the log determinant of a linear model's Hessian under any `λ2`, less a constant.
+    pub fn ln_curvature(&self, sample: &Sample, layer: &Layer) -> Result<impl Fn(f64) -> Result<f64> + use<>> {
+        let (problem, size) = (self.problem(sample, [0.0, 1.0], &[]), layer.parameters().len());
+        problem.require_factorable(size, "parameters")?;
+        let (mut hessian, shares) = (vec![0.0; size * size], problem.penalties().map(|[_, l2]| l2).collect::<Vec<_>>());
+        problem.loss_gradient(layer.parameters(), Some(&mut hessian))?;
+        // Softmax's intercepts can all shift at no cost, so one is left out.
+        let is_kept = |&(place, role): &(usize, Role)| {
+            role != Role::Silent && !(role == Role::Free && self.loss == Loss::Softmax && place + 1 == size)
+        };
+        let kept: Vec<usize> = problem.roles().enumerate().filter(is_kept).map(|(place, _)| place).collect();
+        Ok(move |strength: f64| {
+            Ok(Cholesky::of_part(Matrix::new(&hessian, size), &kept, |place| strength * shares[place])?
+                .ln_determinant())
+        })
     }
 
     /// A fitted model's mean loss on other rows, without class weights. For pairs of classes, its error rate.

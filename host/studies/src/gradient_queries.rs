@@ -2,6 +2,7 @@
 //! network with one hidden layer, against its number of units.
 
 use rayon::prelude::*;
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_core::extract::{Access, Ending, Method};
 use weightspill_solve::Faer;
@@ -13,7 +14,7 @@ pub const CLAIM: &str = "O(h log h) gradient queries copy h units, whatever the 
 /// The error under which a copy counts.
 const EXACT: f64 = 1e-8;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Size {
     pub inputs: usize,
     pub units: usize,
@@ -22,7 +23,7 @@ pub struct Size {
     pub ours: Cost,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Cost {
     /// The median over the networks that were copied; `None` if none was.
     pub queries: Option<u64>,

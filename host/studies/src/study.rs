@@ -1,5 +1,6 @@
 //! What a reproduction reports.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_audit::chart::Chart;
 
@@ -12,7 +13,7 @@ pub struct Study {
     pub notes: Vec<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Claim {
     pub published: &'static str,
     pub measured: String,

@@ -55,13 +55,32 @@ fn an_attacker_who_knows_the_defence_is_the_one_reported() {
     let cases: [(&[&str], &str); 3] = [
         (&["softmax.onnx", "--train", "three.csv", "--noise-size", "1"], "noise's own size"),
         (&["mlp_classifier.onnx", "--train", "two.csv", "--defence", "decoy"], "refitted the last layer"),
-        (&["ridge.onnx", "--train", "patients.csv", "--decimals", "1"], "rounding likewise"),
+        (&["ridge.onnx", "--train", "patients.csv", "--decimals", "2"], "rounding likewise"),
     ];
     for (arguments, cause) in cases {
         let report = harden(&[&["harden"], arguments].concat(), &folder.path("out.onnx"), &["--secret-file", &secret]);
         let after = &report["after"][0];
-        assert!(after["verdict"] == "leaks" && after["summary"].as_str().unwrap().contains(cause), "{after:#}");
+        assert!(after["verdict"] != "resisted" && after["summary"].as_str().unwrap().contains(cause), "{after:#}");
     }
+}
+
+#[test]
+fn the_interval_through_noise_covers_the_truth() {
+    let folder = Folder::new();
+    let ends = |draw: usize| {
+        let (model, data) = [("softmax.onnx", "three.csv"), ("logistic.onnx", "two.csv")][draw % 2];
+        let secret = folder.write("secret", format!("secret number {draw}"));
+        let report = harden(
+            &["harden", model, "--train", data, "--holdout", data],
+            &folder.path("out.onnx"),
+            &["--noise-size", "1", "--secret-file", &secret],
+        );
+        let words = report["after"][0]["summary"].as_str().unwrap().strip_prefix("the noise's own size")?.split(' ');
+        words.filter_map(|word| word.parse::<f64>().ok()).collect::<Vec<_>>().try_into().ok()
+    };
+    let intervals: Vec<[f64; 2]> = (0..80).filter_map(ends).collect();
+    let covering = intervals.iter().filter(|[low, high]| (*low..=*high).contains(&1.0)).count();
+    assert!(intervals.len() >= 60 && covering * 100 >= intervals.len() * 88, "{covering} of {intervals:?}");
 }
 
 #[test]

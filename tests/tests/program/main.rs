@@ -7,6 +7,7 @@ mod damage;
 mod disclosure;
 mod extraction;
 mod firmware;
+mod gate;
 mod gradients;
 mod hardening;
 mod harness;

@@ -5,6 +5,7 @@ mod scaler;
 mod scaling;
 mod score;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_learn::Result;
 use weightspill_model::{Dataset, Labels, Model, Task};
@@ -13,7 +14,7 @@ pub(crate) use moments::Moments;
 pub(crate) use scaling::better_scaling;
 pub use score::Score;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct DataFit {
     pub rows: usize,
     /// The label columns that were used.

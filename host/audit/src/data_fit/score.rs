@@ -1,13 +1,14 @@
 use std::fmt;
 
 use rayon::prelude::*;
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_learn::{Outputs, Result, evaluate};
 use weightspill_model::{Dataset, Labels, Model};
 use weightspill_solve::Faer;
 
 /// How well a model predicts some rows.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Score {
     Classifier {

@@ -1,5 +1,6 @@
 //! One attack under one kind of access, and its measurement.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_core::extract::{
     self, Access, Counted, Ending, Interface, Method, Oracle, Reading, Recovered, Refusal, Replica, Settings,
@@ -49,7 +50,7 @@ pub struct Plan<'a> {
     pub classifies: bool,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Extraction {
     pub access: Access,
     /// The attack ran to its end, and fresh points bear the copy out.
@@ -88,7 +89,7 @@ pub fn extract(victim: &mut dyn Victim, plan: &Plan) -> weightspill_core::Result
     let mut memory = vec![0.0; extract::ample_memory(interface.inputs, interface.outputs, most_units)];
     let mut counted = Counted::new(oracle, plan.budget);
     let settings = Settings { most_units, seed: plan.seed };
-    let mut framed = Framed::new(&mut counted, &frame);
+    let mut framed = Framed::new(&mut counted, &frame, plan.budget);
     let recovered = extract::recover_by(plan.method, Faer, &mut framed, settings, &mut memory)?;
     let (is_single, Recovered { mut ending, mut check_error, .. }) = (interface.precision > f64::EPSILON, recovered);
     let mut copy = Stolen::new(&recovered, &frame, is_single);
@@ -102,6 +103,7 @@ pub fn extract(victim: &mut dyn Victim, plan: &Plan) -> weightspill_core::Result
             Err(refusal) => ending = refusal.into(),
         }
     }
+    drop(framed);
     let attacked = Attacked {
         copy,
         ending,

@@ -2,6 +2,7 @@
 
 use weightspill_core::algebra::largest_size;
 use weightspill_core::extract::{Gradients, Interface, Oracle, Refusal, Region};
+use weightspill_model::progress::Progress;
 
 /// `input = centre + spread · framed`
 #[derive(Clone, Debug)]
@@ -54,14 +55,21 @@ pub struct Framed<'a> {
     oracle: &'a mut dyn Oracle<f64>,
     frame: &'a Frame,
     placed: Vec<f64>,
+    progress: Progress,
     offset: f64,
 }
 
 impl<'a> Framed<'a> {
-    pub fn new(oracle: &'a mut dyn Oracle<f64>, frame: &'a Frame) -> Self {
+    pub fn new(oracle: &'a mut dyn Oracle<f64>, frame: &'a Frame, budget: u64) -> Self {
         let offsets: Vec<f64> =
             frame.centres.iter().zip(&frame.spreads).map(|(centre, spread)| centre / spread).collect();
-        Self { oracle, frame, placed: Vec::new(), offset: largest_size(&offsets) }
+        Self {
+            oracle,
+            frame,
+            placed: Vec::new(),
+            progress: Progress::start("queries", budget),
+            offset: largest_size(&offsets),
+        }
     }
 }
 
@@ -71,6 +79,7 @@ impl Oracle<f64> for Framed<'_> {
     }
 
     fn ask(&mut self, points: &[f64], values: &mut [f64], mut gradients: Gradients<f64>) -> Result<(), Refusal> {
+        self.progress.advance((points.len() / self.oracle.interface().inputs) as u64);
         points.clone_into(&mut self.placed);
         self.frame.place(&mut self.placed);
         self.oracle.ask(

@@ -1,5 +1,6 @@
 //! Holding a copy to its victim on inputs that the attack never saw.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_core::Random;
 use weightspill_core::algebra::{first_largest, largest_size};
@@ -12,7 +13,7 @@ use super::stolen::Stolen;
 const CLOSE: f64 = 0.1;
 
 /// Errors are the largest difference over the outputs' range. Each is `None` where the outputs did not vary.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Measures {
     /// On random inputs, and on any real rows.
     pub max_relative_error: Option<f64>,
@@ -21,7 +22,7 @@ pub struct Measures {
     pub agreement: Option<Agreement>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 pub struct Agreement {
     pub rows: usize,
     /// The share of the real rows on which the copy answers as the victim does.

@@ -7,6 +7,7 @@ mod measure;
 mod normalised;
 mod stolen;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_core::extract::Access;
 
@@ -15,21 +16,30 @@ pub use chain::chain;
 pub use measure::{Agreement, Measures};
 pub use stolen::Stolen;
 
+use crate::chart::{Axis, Chart, Stroke};
 use crate::figures::{count, duration};
 use crate::{Check, Finding, Verdict};
 
-const LINE: &str = "leaks if, within the query budget, a copy is exact, or agrees on 90% of real held-out rows and on \
-                    clearly more than one constant answer does";
-const LEAST_AGREEMENT: f64 = 0.9;
+/// The share of real rows on which a copy must agree, unless a policy says.
+pub const USUAL_AGREEMENT: f64 = 0.9;
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub queries_per_second: f64,
+    pub least_agreement: f64,
+    /// Whether to attack again with fewer queries, for a plot.
+    pub draws: bool,
+}
+
+#[derive(Debug, Default, Serialize, JsonSchema)]
+#[schemars(rename = "ExtractionDetails")]
 pub struct Details {
     pub queries_per_second: f64,
     /// One for each kind of access that the victim offers.
     pub attacks: Vec<Attack>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Attack {
     #[serde(flatten)]
     pub extraction: Extraction,
@@ -41,16 +51,16 @@ pub struct Attack {
 
 impl Agreement {
     /// Enough to count as a copy. The rows must show, beyond their own noise, that it beats the constant answer.
-    pub fn is_a_copy(&self) -> bool {
+    pub fn is_a_copy(&self, least: f64) -> bool {
         let gain = (self.share - self.majority) * self.rows as f64;
         let disputed = (2.0 - self.share - self.majority) * self.rows as f64;
-        self.share >= LEAST_AGREEMENT && gain > 2.0 * disputed.sqrt()
+        self.share >= least && gain > 2.0 * disputed.sqrt()
     }
 }
 
 impl Extraction {
-    pub fn is_a_copy(&self) -> bool {
-        self.exact || self.measures.agreement.is_some_and(|agreement| agreement.is_a_copy())
+    pub fn is_a_copy(&self, least: f64) -> bool {
+        self.exact || self.measures.agreement.is_some_and(|agreement| agreement.is_a_copy(least))
     }
 
     /// What was recovered, in a few words.
@@ -98,18 +108,47 @@ fn attacker(access: Access) -> &'static str {
     }
 }
 
-fn finding(verdict: Verdict, access: Access, summary: String, advice: &str, details: Details) -> Finding {
+fn finding(
+    verdict: Verdict,
+    access: Access,
+    summary: String,
+    advice: &str,
+    details: Details,
+    least_agreement: f64,
+) -> Finding {
+    let line = format!(
+        "leaks if, within the query budget, a copy is exact, or agrees on {}% of real held-out rows and on clearly more than one constant answer does",
+        (100.0 * least_agreement) as f32
+    );
     let (attacker, advice, details) = (attacker(access), advice.to_owned(), crate::Details::Extraction(details));
-    Finding { check: Check::Extraction, verdict, attacker, summary, line: LINE, advice, notes: Vec::new(), details }
+    Finding {
+        check: Check::Extraction,
+        verdict,
+        attacker,
+        summary,
+        line,
+        advice,
+        notes: Vec::new(),
+        details,
+        charts: Vec::new(),
+    }
 }
 
 pub fn not_run(reason: &str) -> Finding {
     let advice = "Put the model's own runtime behind --oracle-command.";
-    finding(Verdict::NotRun, Access::Value, format!("the model cannot be asked: {reason}"), advice, Details::default())
+    finding(
+        Verdict::NotRun,
+        Access::Value,
+        format!("the model cannot be asked: {reason}"),
+        advice,
+        Details::default(),
+        USUAL_AGREEMENT,
+    )
 }
 
 /// Runs each plan, which are in the order of what a device is likeliest to offer. An error is why none could run.
-pub fn check(victim: &mut dyn Victim, plans: &[Plan], queries_per_second: f64) -> Result<Finding, String> {
+pub fn check(victim: &mut dyn Victim, plans: &[Plan], options: Options) -> Result<Finding, String> {
+    let queries_per_second = options.queries_per_second;
     let (mut details, mut failures) = (Details { queries_per_second, attacks: Vec::new() }, Vec::new());
     for plan in plans {
         let mut extraction = extract(victim, plan).map_err(|error| error.to_string())?;
@@ -123,13 +162,14 @@ pub fn check(victim: &mut dyn Victim, plans: &[Plan], queries_per_second: f64) -
                 details.attacks.push(Attack {
                     seconds: extraction.queries as f64 / queries_per_second,
                     budget: plan.budget,
-                    leaks: extraction.is_a_copy(),
+                    leaks: extraction.is_a_copy(options.least_agreement),
                     extraction,
                 });
             }
         }
     }
     let Some(first) = details.attacks.first() else { return Err(failures.swap_remove(0).1) };
+    let chart = options.draws.then(|| against_queries(victim, plans, &details.attacks));
     let mut finding = match details.attacks.iter().find(|attack| attack.leaks) {
         Some(attack) => {
             let (access, copy) = (attack.extraction.access, attack.extraction.describe());
@@ -138,7 +178,7 @@ pub fn check(victim: &mut dyn Victim, plans: &[Plan], queries_per_second: f64) -
                 Access::Value => "Answer with labels or coarse scores, and limit how many queries the device takes.",
                 _ => "Do not answer with gradients or saliency maps, or limit how many queries the device takes.",
             };
-            finding(Verdict::Leaks, access, summary, advice, details)
+            finding(Verdict::Leaks, access, summary, advice, details, options.least_agreement)
         }
         None => {
             let summary = format!("no exact copy: {}", first.extraction.reason);
@@ -150,9 +190,28 @@ pub fn check(victim: &mut dyn Victim, plans: &[Plan], queries_per_second: f64) -
                     "Give --holdout, so that an inexact copy can be judged on real rows. This is not safe: training a copy on the model's answers was not tried."
                 }
             };
-            finding(Verdict::Inconclusive, first.extraction.access, summary, advice, details)
+            finding(Verdict::Inconclusive, first.extraction.access, summary, advice, details, options.least_agreement)
         }
     };
     finding.notes.extend(failures.iter().map(|(access, message)| format!("No {} access: {message}.", access.name())));
+    finding.charts.extend(chart.filter(|chart| !chart.series.is_empty()));
     Ok(finding)
+}
+
+fn against_queries(victim: &mut dyn Victim, plans: &[Plan], attacks: &[Attack]) -> Chart {
+    let mut chart = Chart::new(
+        "The copy's error as queries grow",
+        Axis::log("queries"),
+        Axis::log("error, over the outputs' range"),
+    );
+    let point = |own: &Extraction| Some([own.queries.max(1) as f64, own.measures.max_relative_error?.max(1e-16)]);
+    for (group, Attack { extraction: last, .. }) in attacks.iter().enumerate() {
+        let Some(plan) = plans.iter().find(|plan| plan.access == last.access) else { continue };
+        let budgets = [0.05, 0.15, 0.3, 0.5, 0.75].map(|share| (share * last.queries as f64) as u64);
+        let earlier = budgets.into_iter().filter_map(|budget| {
+            point(&extract(victim, &Plan { budget, verify: plan.verify.min(200), ..*plan }).ok()?)
+        });
+        chart.add(last.access.name(), group, Stroke::Solid, earlier.chain(point(last)));
+    }
+    chart
 }

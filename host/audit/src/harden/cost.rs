@@ -1,19 +1,20 @@
 //! What a defence costs, on rows that did not train the model.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_core::hyper::{Loss, RowLoss};
 use weightspill_learn::{Outputs, Result, evaluate};
 use weightspill_model::{Dataset, Labels, Link, Model};
 use weightspill_solve::Faer;
 
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, JsonSchema)]
 pub struct Quality {
     /// The mean squared error or cross-entropy. A classifier that gives no probabilities has none.
     pub loss: Option<f64>,
     pub accuracy: Option<f64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Measured {
     Holdout,
@@ -21,7 +22,7 @@ pub enum Measured {
     TrainingRows,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 pub struct Cost {
     pub measured_on: Measured,
     pub before: Quality,

@@ -1,9 +1,11 @@
 //! The guard's settings, swept against the extraction attack.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_core::algebra::first_largest;
 use weightspill_core::defend::Guard;
 use weightspill_core::extract::{Access, Oracle};
+use weightspill_model::progress::Progress;
 use weightspill_model::{Dataset, Labels};
 
 use super::{Error, Result};
@@ -13,7 +15,7 @@ use crate::extraction::{self, Extraction, Plan, Victim};
 /// The finest rounding that is tried keeps this many digits of the outputs' spread.
 const MOST_DIGITS: i32 = 4;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Tried {
     pub guard: Guard,
     /// The share of rows whose class changes, which bounds the accuracy lost; or the squared error's rise, as a share.
@@ -74,9 +76,9 @@ pub fn sweep<V: Victim>(
     }
     let attempt = |guard: Guard| {
         let attack = extraction::extract(&mut behind(guard), plan)?;
-        Ok(Tried { guard, cost: cost(&shown(guard)?), leaks: attack.is_a_copy(), attack })
+        Ok(Tried { guard, cost: cost(&shown(guard)?), leaks: attack.is_a_copy(extraction::USUAL_AGREEMENT), attack })
     };
-    let tried = guards.into_iter().map(attempt).collect::<Result<Vec<_>>>()?;
+    let tried = Progress::over("guards", guards).map(attempt).collect::<Result<Vec<_>>>()?;
     // Our attack stops early on rough answers, and a patient one gains with every digit. So the coarsest is taken.
     let affordable = || (0..tried.len()).rev().filter(|&place| tried[place].cost <= max_loss);
     let chosen = affordable().find(|&place| !tried[place].leaks).or(affordable().next()).unwrap_or(0);
@@ -86,7 +88,7 @@ pub fn sweep<V: Victim>(
 pub fn trade_off(tried: &[Tried], max_loss: f64) -> Chart {
     let up = Axis::linear("real rows on which the copy agrees, %").marked("leaks over this", 90.0);
     let mut chart = Chart::new(
-        "What each guard leaves the attack, and what it costs",
+        "What each guard leaves the attack",
         Axis::linear("cost, %").marked("most allowed", 100.0 * max_loss),
         up,
     );

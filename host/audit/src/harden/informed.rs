@@ -22,16 +22,21 @@ pub(super) fn through_noise(refit: &Refit, layer: &Layer, size: f64) -> Result<O
         .map(|tensor| tensor.values);
     let guess = norm(&gradient) / norm(&weights);
     let strength = |step: usize| guess * (step as f64 / STEPS_AN_OCTAVE as f64 - OCTAVES as f64).exp2();
+    let curvature = refit.trainer.ln_curvature(&refit.sample, layer)?;
     // A refit that fails, under too weak a penalty, leaves that strength out.
-    let pulls: Vec<f64> = (0..=2 * OCTAVES)
-        .map(|octave| refit.pull(strength(octave * STEPS_AN_OCTAVE) / refit.strengths[1]).map_or(f64::NAN, f64::ln))
-        .collect();
+    let at = |strength: f64| {
+        [refit.pull(strength / refit.strengths[1]).map_or(f64::NAN, f64::ln), curvature(strength).unwrap_or(f64::NAN)]
+    };
+    let known: Vec<[f64; 2]> = (0..=2 * OCTAVES).map(|octave| at(strength(octave * STEPS_AN_OCTAVE))).collect();
     let likelihood = |step: usize| {
         let (octave, share) = (step / STEPS_AN_OCTAVE, (step % STEPS_AN_OCTAVE) as f64 / STEPS_AN_OCTAVE as f64);
-        let deviation = size * ((1.0 - share) * pulls[octave] + share * pulls[octave + 1]).exp();
+        let [pull, curvature] =
+            [0, 1].map(|part| (1.0 - share) * known[octave][part] + share * known[octave + 1][part]);
+        let deviation = size * pull.exp();
         let squares: f64 =
             gradient.iter().zip(&weights).map(|(slope, weight)| (slope + strength(step) * weight).powi(2)).sum();
-        (-0.5 * squares / deviation.powi(2) - weights.len() as f64 * deviation.ln()).max(f64::NEG_INFINITY)
+        // What is seen is the weights, whose density is the noise's times the Hessian's determinant.
+        (curvature - 0.5 * squares / deviation.powi(2) - weights.len() as f64 * deviation.ln()).max(f64::NEG_INFINITY)
     };
     let likelihoods: Vec<f64> = (0..2 * OCTAVES * STEPS_AN_OCTAVE).map(likelihood).collect();
     let (best, mut total) = (likelihoods.iter().copied().fold(f64::NEG_INFINITY, f64::max), 0.0);

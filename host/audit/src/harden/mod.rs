@@ -6,18 +6,22 @@ mod informed;
 mod refit;
 mod trial;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_core::Random;
+use weightspill_model::progress::Progress;
 use weightspill_model::{Body, Change, Dataset, Grid, Model};
 
 use crate::chart::{Axis, Chart, Stroke};
-use crate::hyperparameters::{self, Options, PINNED, Training, UnknownClass};
+use crate::hyperparameters::{self, Options, Training, UnknownClass};
 use crate::{Details, Finding, Verdict};
 pub use cost::{Cost, Measured, Quality};
 use refit::Refit;
 pub use trial::Trial;
 use trial::{Bench, Setting};
 
+/// The share by which the loss may rise, unless the user says.
+pub const USUAL_LOSS: f64 = 0.02;
 /// From the mildest of each kind.
 const GRIDS: [Grid; 9] = [
     Grid::F16,
@@ -64,8 +68,8 @@ impl From<weightspill_solve::Error> for Error {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(into = "&str")]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
 pub enum Defence {
     Round,
     Noise,
@@ -158,7 +162,7 @@ fn try_defence(bench: &Bench, defence: Defence, must_attack: bool) -> Result<Vec
         Defence::Strip | Defence::Guard => vec![Setting::Strip],
     };
     let (mut trials, mut refusal) = (Vec::new(), None);
-    for setting in settings {
+    for setting in Progress::over(defence.into(), settings) {
         match bench.run(setting, secret, must_attack) {
             Err(error @ Error::Inapplicable(_)) => refusal = Some(error),
             ran => trials.push(ran?),
@@ -236,12 +240,12 @@ pub fn harden(request: &Request) -> Result<Hardening> {
 }
 
 /// What each trial hid against what it cost.
-pub fn trade_off(trials: &[Trial], max_loss: f64) -> Chart {
-    let across = Axis::linear("cost: the change in loss, %").marked("most allowed", 100.0 * max_loss);
+pub fn trade_off(trials: &[Trial], request: &Request) -> Chart {
+    let across = Axis::linear("cost: the change in loss, %").marked("most allowed", 100.0 * request.max_loss);
     let mut chart = Chart::new(
-        "What each defence hides, and what it costs",
+        "What each defence would hide, and cost",
         across,
-        Axis::log("the attacker may be off by this factor").marked("leaks under this", PINNED),
+        Axis::log("the attacker may be off by this factor").marked("leaks under this", request.options.lines.pinned),
     );
     for (group, (defence, name)) in
         [(Defence::Round, "round"), (Defence::Noise, "noise"), (Defence::Decoy, "decoy (at least)")]

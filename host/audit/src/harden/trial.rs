@@ -1,5 +1,6 @@
 //! One defence: applied, written, read back, scored and attacked.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_core::Random;
 use weightspill_core::hyper::{FeatureMap, Range};
@@ -9,7 +10,7 @@ use super::cost::{Cost, Measured, Quality};
 use super::refit::Refit;
 use super::{Defence, Error, Request, Result, informed};
 use crate::data_fit::DataFit;
-use crate::hyperparameters::{self, HIDDEN, Options, PINNED, Recovered, Training};
+use crate::hyperparameters::{self, Lines, Options, Recovered, Training};
 use crate::{Details, Finding, Verdict};
 
 #[derive(Clone, Copy, Debug)]
@@ -21,7 +22,7 @@ pub(super) enum Setting {
     Decoy(f64),
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Trial {
     pub defence: Defence,
     /// Never a secret.
@@ -72,7 +73,7 @@ impl Bench<'_> {
         let mut trial = Trial { defence, setting: words, cost, verdict: None, hides: None, finding: None, change };
         if must_attack || trial.is_within(self.request.max_loss) {
             let (finding, range) = self.attack_informed(setting, &model)?;
-            let most = if defence == Defence::Decoy { PINNED } else { HIDDEN };
+            let most = if defence == Defence::Decoy { self.told.lines.pinned } else { self.told.lines.hidden };
             let reach = |(range, truth): (Range, &Recovered)| {
                 (range.high / truth.total.estimate).max(truth.total.estimate / range.low).clamp(1.0, most)
             };
@@ -128,9 +129,9 @@ impl Bench<'_> {
         };
         let strength = truth.total.estimate;
         let mut rule = |how: &str, own: Range| {
-            let verdict = if own.pins_within(PINNED) {
+            let verdict = if own.pins_within(self.told.lines.pinned) {
                 Verdict::Leaks
-            } else if own.wider_than(HIDDEN) {
+            } else if own.wider_than(self.told.lines.hidden) {
                 Verdict::Resisted
             } else {
                 Verdict::Inconclusive
@@ -148,7 +149,8 @@ impl Bench<'_> {
         match (setting, self.request.model.body.head().zip(model.body.head())) {
             (Setting::Round(grid), Some((plain, head))) if truth.objective.features == FeatureMap::Linear => {
                 let is_narrower = |own: &Range| {
-                    range.is_none_or(|range| own.high / own.low < range.high / range.low) && !own.wider_than(HIDDEN)
+                    range.is_none_or(|range| own.high / own.low < range.high / range.low)
+                        && !own.wider_than(self.told.lines.hidden)
                 };
                 if let Some(own) = informed::through_rounding(refit, [&plain, &head], grid).filter(is_narrower) {
                     rule("training at each strength and rounding likewise", *range.insert(own));
@@ -213,6 +215,7 @@ impl Trial {
     /// An attack that merely fails shows nothing.
     pub fn helps(&self) -> bool {
         self.verdict == Some(Verdict::Resisted)
-            || (self.verdict == Some(Verdict::Inconclusive) && self.hides.is_some_and(|factor| factor > PINNED))
+            || (self.verdict == Some(Verdict::Inconclusive)
+                && self.hides.is_some_and(|factor| factor > Lines::USUAL.pinned))
     }
 }

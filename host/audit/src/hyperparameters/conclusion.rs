@@ -56,10 +56,11 @@ pub(super) fn conclude(ranking: &Ranking, sources: &[&Screened], method: &'stati
     if other_rows > 0.5 || !(ranking.best_account().fit.settled || total.pins_within(2.0)) {
         return Outcome::NoFit;
     }
-    let Screened { criterion, candidate, .. } = sources[ranking.best()];
+    let Screened { criterion, candidate, plain } = sources[ranking.best()];
     let objective = candidate.objective;
     let mut recovery =
-        Recovery::new(objective, criterion.classifies, Strengths::new(|quantity| ranking.range(quantity)), method);
+        Recovery::new(objective, criterion.classifies, Strengths::new(|quantity| ranking.range(quantity)), method)
+            .with_balance(*plain);
     recovery.weighting = criterion.weighting.scheme;
     recovery.intercepts.push(candidate.intercept);
     recovery.certain_of_rows = other_rows < 1e-5;

@@ -1,5 +1,6 @@
 //! The penalty's strength in each framework's own terms.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_core::hyper::{FeatureMap, Intercept, Loss, Objective, Penalty, Range};
 
@@ -9,7 +10,7 @@ use super::outcome::{Recovery, Strengths};
 pub(super) const INSENSITIVE: &str = "epsilon-insensitive";
 
 /// An estimate with its 95% interval.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 pub struct Interval {
     pub estimate: f64,
     pub low: f64,
@@ -46,7 +47,7 @@ impl Sizes {
 }
 
 /// One layer's weight decay, in Keras's and in PyTorch's terms.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct LayerDecay {
     pub name: String,
     pub l2: Interval,

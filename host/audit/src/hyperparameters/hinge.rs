@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use weightspill_core::Result;
 use weightspill_core::hyper::hinge::{self, HingeFit};
-use weightspill_core::hyper::{Loss, Objective};
+use weightspill_core::hyper::{Loss, Objective, closed_form};
 use weightspill_solve::Simplex;
 
 use super::candidates::{Candidate, Criterion};
@@ -50,7 +50,13 @@ pub(super) fn recover(target: Target, criteria: &[Criterion], in_doubt: bool) ->
         true,
         Strengths::single(strength),
         "linear programs over the rows on the margin",
-    );
+    )
+    .with_balance(closed_form(
+        candidate.objective.penalty,
+        target.roles(candidate),
+        layer.parameters(),
+        &target.gradient(criterion)?,
+    ));
     recovery.weighting = criterion.weighting.scheme;
     recovery.intercepts = found.iter().map(|(_, source)| source.1.intercept).collect();
     recovery.certain_of_rows = best.is_distinctive() && strength.pins_within(1.01);

@@ -6,6 +6,7 @@ mod candidates;
 mod conclusion;
 mod conventions;
 mod design;
+mod evidence;
 mod hinge;
 mod kernel;
 mod linear;
@@ -21,6 +22,7 @@ mod weighting;
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_core::hyper::Penalty;
 use weightspill_model::graph::Graph;
@@ -31,7 +33,7 @@ use crate::data_fit::DataFit;
 pub use conventions::{Interval, LayerDecay};
 use outcome::Outcome;
 pub use recovered::Recovered;
-pub use verdict::{HIDDEN, PINNED};
+pub use verdict::Lines;
 pub use weighting::{ClassWeights, UnknownClass};
 
 /// The losses, as reports and flags name them.
@@ -54,6 +56,7 @@ pub struct Options {
     pub true_values: Vec<(String, f64)>,
     /// Likewise, as `λ1 + λ2`.
     pub true_strength: Option<f64>,
+    pub lines: Lines,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -73,7 +76,8 @@ impl Estimator {
     }
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, JsonSchema)]
+#[schemars(rename = "HyperparametersDetails")]
 pub struct Details {
     pub loss: Option<&'static str>,
     pub penalty: Option<&'static str>,
@@ -111,7 +115,10 @@ pub fn check(
     training: Option<Training>,
     options: &Options,
 ) -> Result<Finding, UnknownClass> {
-    model.map_or_else(|reason| Ok(verdict::unsupported(reason)), |model| Ok(recover(model, training, options)?.0))
+    model.map_or_else(
+        |reason| Ok(verdict::unsupported(reason, options.lines)),
+        |model| Ok(recover(model, training, options)?.0),
+    )
 }
 
 /// The same, with the estimator's own answer wherever it names one objective, whatever the verdict.

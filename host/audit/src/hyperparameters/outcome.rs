@@ -1,7 +1,7 @@
 //! What an estimator concludes, before it is put into words.
 
 use weightspill_core::Error;
-use weightspill_core::hyper::{Estimate, Intercept, Objective, Range};
+use weightspill_core::hyper::{Estimate, Intercept, Objective, Range, Solution};
 
 use super::weighting::Scheme;
 
@@ -124,6 +124,8 @@ pub(super) struct Recovery {
     /// Whether a wide interval is the model's doing, and would be as wide for any attacker with this method.
     pub width_is_inherent: bool,
     pub notes: Vec<String>,
+    /// The total strength at which the closed form balances best, and its misfit there.
+    pub balance: Option<[f64; 2]>,
 }
 
 impl Recovery {
@@ -145,6 +147,11 @@ impl Recovery {
             certain_of_rows: false,
             width_is_inherent: false,
             notes: Vec::new(),
+            balance: None,
         }
+    }
+
+    pub fn with_balance(self, plain: weightspill_core::Result<Solution<f64>>) -> Self {
+        Self { balance: plain.ok().map(|plain| [plain.value[0] + plain.value[1], plain.misfit()]), ..self }
     }
 }

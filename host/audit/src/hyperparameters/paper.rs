@@ -75,7 +75,7 @@ fn conclude(subject: Subject, screened: &[Screened], target: Option<Target>) -> 
     if let Some(bound) = target.map(|target| rounding_bound(target, best)).transpose()?.flatten() {
         strengths = Strengths::single(strengths.total.covering(Range::around(strengths.total.estimate, bound)));
     }
-    let mut recovery = Recovery::new(objective, best.criterion.classifies, strengths, METHOD);
+    let mut recovery = Recovery::new(objective, best.criterion.classifies, strengths, METHOD).with_balance(Ok(plain));
     recovery.weighting = best.criterion.weighting.scheme;
     recovery.certain_of_rows = plain.misfit() < 1e-3 && plain.spare >= 5;
     if objective.features == FeatureMap::Network {

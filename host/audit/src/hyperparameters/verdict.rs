@@ -6,14 +6,29 @@ use weightspill_model::{Body, Model};
 use super::conventions::{self, Parameters, Sizes, describe};
 use super::outcome::{Outcome, Recovery};
 use super::weighting::Scheme;
-use super::{Details, Estimator, Options, Training};
+use super::{Details, Estimator, Options, Training, evidence};
 use crate::data_fit::better_scaling;
 use crate::{Check, Finding, Verdict, figure, figure_with_interval};
 
-/// The lines, as factors.
-pub const PINNED: f64 = 2.0;
-pub const HIDDEN: f64 = 10.0;
-const LINE: &str = "leaks if the 95% interval pins each parameter within 2x; resisted if it is wider than 10x";
+/// The lines between the verdicts, as factors.
+#[derive(Clone, Copy, Debug)]
+pub struct Lines {
+    /// An interval that stays within this of its estimate leaks.
+    pub pinned: f64,
+    /// One whose ends are further apart than this resists.
+    pub hidden: f64,
+}
+
+impl Lines {
+    pub const USUAL: Self = Self { pinned: 2.0, hidden: 10.0 };
+}
+
+impl Default for Lines {
+    fn default() -> Self {
+        Self::USUAL
+    }
+}
+
 const WITH_DATA: &str = "has the weights and the training data";
 const WITHOUT_DATA: &str = "has the weights alone";
 const FIX_THE_DATA: &str = "Give --train the rows that trained the model, in its column order and units. \
@@ -27,14 +42,28 @@ fn finding(
     attacker: &'static str,
     notes: Vec<String>,
     details: Details,
+    Lines { pinned, hidden }: Lines,
 ) -> Finding {
+    let line = format!(
+        "leaks if the 95% interval pins each parameter within {pinned}x; resisted if it is wider than {hidden}x"
+    );
     let details = crate::Details::Hyperparameters(details);
-    Finding { check: Check::Hyperparameters, verdict, attacker, summary, line: LINE, advice, notes, details }
+    Finding {
+        check: Check::Hyperparameters,
+        verdict,
+        attacker,
+        summary,
+        line,
+        advice,
+        notes,
+        details,
+        charts: Vec::new(),
+    }
 }
 
-pub(super) fn unsupported(reason: &str) -> Finding {
+pub(super) fn unsupported(reason: &str, lines: Lines) -> Finding {
     let advice = "This says nothing about what the model gives away. The check reads linear, kernel and dense models.";
-    finding((Verdict::NotRun, reason.to_owned(), advice.into()), WITH_DATA, Vec::new(), Details::default())
+    finding((Verdict::NotRun, reason.to_owned(), advice.into()), WITH_DATA, Vec::new(), Details::default(), lines)
 }
 
 pub(super) fn judge(outcome: Outcome, model: &Model, training: Option<Training>, options: &Options) -> Finding {
@@ -62,13 +91,24 @@ pub(super) fn judge(outcome: Outcome, model: &Model, training: Option<Training>,
             if let Some(doubt) = doubt.filter(|_| !expected) {
                 notes.push(format!("The result stands on the weights' own evidence, although {doubt}."));
             }
-            return finding(ruling, if recovery.needs_data { WITH_DATA } else { WITHOUT_DATA }, notes, details);
+            let lead = conventions_of(&recovery, model, sizes(model, training, options))[0].1[0];
+            let charts = evidence::chart(&recovery, model, lead).into_iter().collect();
+            return Finding {
+                charts,
+                ..finding(
+                    ruling,
+                    if recovery.needs_data { WITH_DATA } else { WITHOUT_DATA },
+                    notes,
+                    details,
+                    options.lines,
+                )
+            };
         }
         (_, Some(doubt)) => (Verdict::Inconclusive, doubt, FIX_THE_DATA.to_owned()),
         (Outcome::Unclear { reason, advice }, None) => (Verdict::Inconclusive, reason, advice.into()),
         (_, None) => no_fit(model, options),
     };
-    finding(ruling, if training.is_some() { WITH_DATA } else { WITHOUT_DATA }, Vec::new(), details)
+    finding(ruling, if training.is_some() { WITH_DATA } else { WITHOUT_DATA }, Vec::new(), details, options.lines)
 }
 
 fn no_fit(model: &Model, options: &Options) -> Ruling {
@@ -95,20 +135,14 @@ fn rule(
 ) -> (Ruling, Vec<String>) {
     let mut notes = recovery.notes.clone();
     let sizes = sizes(model, training, options);
-    let mut conventions = conventions::all(recovery, sizes);
-    if matches!(model.body, Body::Graph(_) | Body::Network(_)) && recovery.batch_shares.len() != 1 {
-        // PyTorch decays biases and Keras does not, which is the best guess at whose network it is.
-        let own =
-            if matches!(recovery.intercepts.first(), Some(Intercept::Penalised(_))) { "pytorch" } else { "keras" };
-        conventions.sort_by_key(|(name, _)| *name != own);
-    }
+    let conventions = conventions_of(recovery, model, sizes);
     let (lead_name, lead) = conventions.first().expect("some convention always fits");
     let name = describe(recovery.objective, recovery.classifies);
     let values = if *lead_name == "scikit-learn" { listed(lead) } else { format!("{lead_name} {}", listed(lead)) };
     let hidden = recovery.width_is_inherent
         && data_fits
         && options.estimator == Estimator::Best
-        && recovery.strengths.total.wider_than(HIDDEN);
+        && recovery.strengths.total.wider_than(options.lines.hidden);
     let inconclusive = |summary: String, advice: &str| (Verdict::Inconclusive, summary, advice.to_owned());
 
     if let Scheme::Fitted(ratio) = recovery.weighting {
@@ -153,8 +187,10 @@ fn rule(
                 .into(),
         );
     }
-    let pinned = lead.iter().all(|(_, range)| range.pins_within(PINNED));
-    let misses = |range: &Range, truth: f64| range.low > PINNED * truth || range.high * PINNED < truth;
+    let pinned = lead.iter().all(|(_, range)| range.pins_within(options.lines.pinned));
+    let misses = |range: &Range, truth: f64| {
+        range.low > options.lines.pinned * truth || range.high * options.lines.pinned < truth
+    };
     let misled = options.true_strength.is_some_and(|truth| misses(&recovery.strengths.total, truth))
         || !options.true_values.is_empty()
             && options.true_values.iter().all(|(name, truth)| {
@@ -168,8 +204,14 @@ fn rule(
     let ruling = if misled && data_fits && (pinned || recovery.width_is_inherent) && options.trained_rows.is_none() {
         let advice =
             "The weights point at another value. Whoever has the data can still cross-validate one of their own.";
-        (Verdict::Resisted, format!("{name}, {values}, which is over 2x from the true value"), advice.into())
-    } else if recovery.differs_by_layer && recovery.layers.iter().all(|(_, range)| range.pins_within(PINNED)) {
+        (
+            Verdict::Resisted,
+            format!("{name}, {values}, which is over {}x from the true value", options.lines.pinned),
+            advice.into(),
+        )
+    } else if recovery.differs_by_layer
+        && recovery.layers.iter().all(|(_, range)| range.pins_within(options.lines.pinned))
+    {
         (Verdict::Leaks, format!("{name}, whose strength differs by layer"), leak_advice(recovery).into())
     } else if pinned {
         (Verdict::Leaks, format!("{name}, {values}"), leak_advice(recovery).into())
@@ -188,6 +230,18 @@ fn rule(
         inconclusive(format!("{name}, {values}, which is too wide to call a leak"), width_advice(recovery, model))
     };
     (ruling, notes)
+}
+
+/// The one to lead with comes first.
+fn conventions_of(recovery: &Recovery, model: &Model, sizes: Sizes) -> Vec<(&'static str, Parameters)> {
+    let mut conventions = conventions::all(recovery, sizes);
+    if matches!(model.body, Body::Graph(_) | Body::Network(_)) && recovery.batch_shares.len() != 1 {
+        // PyTorch decays biases and Keras does not, which is the best guess at whose network it is.
+        let own =
+            if matches!(recovery.intercepts.first(), Some(Intercept::Penalised(_))) { "pytorch" } else { "keras" };
+        conventions.sort_by_key(|(name, _)| *name != own);
+    }
+    conventions
 }
 
 fn sizes(model: &Model, training: Option<Training>, options: &Options) -> Sizes {
@@ -232,7 +286,7 @@ fn listed(parameters: &Parameters) -> String {
 fn leak_advice(recovery: &Recovery) -> &'static str {
     if recovery.needs_data {
         "Treat this value as known to anyone who has the model and its training data. Keep one of the two private, \
-         or ship weights trained at another value; rounding them hides little."
+         or run `weightspill harden` to ship weights trained at another value; rounding them hides little."
     } else {
         "Treat this value as known to anyone who has the model file, and note that its support vectors are training rows. \
          To hide them, ship a model fitted to this one's outputs."

@@ -3,6 +3,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
 use clap::{Args, ValueEnum};
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_audit::extraction::{self, Extraction, Plan};
 use weightspill_audit::{Finding, count};
@@ -59,7 +60,7 @@ pub struct Arguments {
     hints: Hints,
 }
 
-#[derive(Clone, Copy, ValueEnum, Serialize)]
+#[derive(Clone, Copy, ValueEnum, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 enum Method {
     /// Ours, for linear models and ReLU networks with one or two hidden layers
@@ -72,8 +73,8 @@ enum Method {
 const MOST_UNITS: usize = 8192;
 const MOST_VERIFIED_NUMBERS: usize = 1 << 25;
 
-#[derive(Serialize)]
-struct Extracted {
+#[derive(Serialize, JsonSchema)]
+pub struct Extracted {
     version: &'static str,
     seed: u64,
     model: Origin,

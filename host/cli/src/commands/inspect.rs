@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_formats::{FoundModel, read_models};
 use weightspill_model::graph::Graph;
@@ -17,14 +18,14 @@ pub struct Arguments {
     model: PathBuf,
 }
 
-#[derive(Serialize)]
-struct Inspection {
+#[derive(Serialize, JsonSchema)]
+pub struct Inspection {
     path: String,
     container: Option<&'static str>,
     models: Vec<Found>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Found {
     format: &'static str,
     offset: u64,
@@ -39,7 +40,7 @@ struct Found {
     structure: Option<Structure>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Structure {
     description: String,
     inputs: usize,
@@ -54,14 +55,14 @@ struct Structure {
     outputs: usize,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct NamedInput {
     name: String,
     /// How many categories it has, if it is text.
     categories: Option<usize>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct LayerSummary {
     kind: &'static str,
     /// The weights' axes, the outputs last.

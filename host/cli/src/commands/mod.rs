@@ -7,4 +7,5 @@ pub mod harden;
 pub mod inspect;
 pub mod predict;
 pub mod reproduce;
+pub mod setup;
 pub mod vectors;

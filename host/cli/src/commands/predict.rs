@@ -2,6 +2,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_formats::write_npy;
 use weightspill_learn::{Outputs, evaluate};
@@ -30,8 +31,8 @@ pub struct Arguments {
     columns: Columns,
 }
 
-#[derive(Serialize)]
-struct Prediction {
+#[derive(Serialize, JsonSchema)]
+pub struct Prediction {
     model: Source,
     out: String,
     shape: Vec<usize>,

@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use clap::Subcommand;
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_core::Error;
 use weightspill_core::extract::Oracle;
@@ -9,6 +10,7 @@ use weightspill_core::jobs::Job;
 use weightspill_core::wire::{Recovery, Summary};
 use weightspill_device::boards::Build;
 use weightspill_device::{Device, Logs};
+use weightspill_model::progress::Progress;
 use weightspill_solve::Simplex;
 use weightspill_vectors::{Chip, Failure, GOLDEN, parse};
 
@@ -18,6 +20,7 @@ use crate::output::{self, Format, Page, Report};
 #[derive(Subcommand)]
 pub enum Action {
     /// Run them on this machine and, with --device, on a chip, which must give the same bits
+    #[command(after_help = "Example: weightspill vectors check --device qemu:microbit")]
     Check {
         /// A file of vectors to run in place of the built-in ones
         #[arg(long, value_name = "FILE.json")]
@@ -27,8 +30,8 @@ pub enum Action {
     },
 }
 
-#[derive(Serialize)]
-struct Results {
+#[derive(Serialize, JsonSchema)]
+pub struct Results {
     passed: usize,
     failed: usize,
     skipped: usize,
@@ -37,7 +40,7 @@ struct Results {
     vectors: Vec<Checked>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Checked {
     name: String,
     /// How it differed, if it did.
@@ -54,7 +57,7 @@ pub fn run(Action::Check { file, flags }: &Action, format: Format) -> Result<boo
     };
     let connect = |_| flags.connect(Build { has_jobs: true, ..Build::default() }, &Logs::default()).map(Connected);
     let (mut chip, mut vectors) = (flags.device.as_ref().map(connect).transpose()?, Vec::new());
-    for vector in file.vectors {
+    for vector in Progress::over("vectors", file.vectors) {
         let (failure, skipped) =
             match weightspill_vectors::run(&vector.test, &Simplex, chip.as_mut().map(|chip| chip as &mut dyn Chip)) {
                 Err(Failure::Unreachable(cause)) => return Err(flags.named(format!("in {}, {cause}", vector.name))),

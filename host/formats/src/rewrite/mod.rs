@@ -11,7 +11,7 @@ use weightspill_model::{Body, Change, Model, Written};
 
 use crate::error::{Result, damaged, unsupported};
 use crate::firmware::Image;
-use crate::model_file::{found, parse, read_whole, search_source, text_of};
+use crate::model_file::{found, hash, parse, read_whole, search_source, text_of};
 use crate::output::folder_of;
 use crate::{
     FileError, Format, FoundModel, c_source, emlearn, keras, liblinear, libsvm, npz, onnx, safetensors, tflite,
@@ -49,31 +49,41 @@ pub struct Rewritten {
 }
 
 impl Original {
-    /// Of a model that was found in this file. A firmware image gives the model alone.
-    pub fn read(path: &Path, container: Option<&str>, model: &FoundModel) -> std::result::Result<Self, FileError> {
+    /// Of the model with this hash, in any such container. A firmware image gives the model alone.
+    pub fn read(
+        path: &Path,
+        container: Option<&str>,
+        format: Format,
+        sha256: &str,
+    ) -> std::result::Result<Self, FileError> {
         let read = || {
             let (bytes, mut source) = (read_whole(path)?, None);
-            let own = match (container, &model.name) {
-                (None, _) => Some(bytes),
-                (_, Some(name)) => {
+            let models: Vec<Vec<u8>> = match container {
+                None => vec![bytes],
+                Some("c-array") => {
                     let code = c_source::code(source.insert(String::from_utf8_lossy(&bytes).into_owned()));
-                    let arrays =
-                        c_source::lists(&code).filter(|list| list.name == name).filter_map(|list| list.bytes());
-                    arrays.into_iter().find(|bytes| crate::model_file::hash(bytes) == model.sha256)
+                    c_source::lists(&code).filter_map(|list| list.bytes()).collect()
                 }
-                _ => {
-                    let image = Image::decode(&bytes)?.unwrap_or_else(|| Image::raw(bytes));
-                    image
-                        .models()?
-                        .into_iter()
-                        .find(|&(offset, _)| offset == model.offset)
-                        .map(|(_, bytes)| bytes.to_vec())
-                }
+                Some(_) => Image::decode(&bytes)?
+                    .unwrap_or_else(|| Image::raw(bytes))
+                    .models()?
+                    .into_iter()
+                    .map(|(_, bytes)| bytes.to_vec())
+                    .collect(),
             };
-            let Some(bytes) = own else { return damaged("it changed while it was read") };
-            Ok(Self { path: path.to_owned(), format: model.format, bytes, source })
+            let Some(bytes) = models.into_iter().find(|bytes| hash(bytes) == sha256) else {
+                return damaged("it changed while it was read");
+            };
+            Ok(Self { path: path.to_owned(), format, bytes, source })
         };
         read().map_err(|problem: crate::Problem| problem.in_file(path))
+    }
+
+    /// The model as its file would read after a change, with what only data and flags had said of it.
+    pub fn changed(&self, model: &Model, change: &Change, strip: Strip) -> std::result::Result<Model, String> {
+        let mut written = self.rewrite(model, change, strip).map_err(|problem| problem.to_string())?.found.model?;
+        written.widen(model.inputs.len());
+        Ok(Model { task: model.task.clone(), ..written })
     }
 
     /// `model` is what it was read as.

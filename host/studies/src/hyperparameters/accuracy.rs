@@ -6,6 +6,7 @@ use weightspill_core::algebra::largest_size;
 use weightspill_core::extract::{self, Access, DenseOracle, Interface, Settings};
 use weightspill_core::hyper::FeatureMap;
 use weightspill_core::model::Dense;
+use weightspill_model::progress::Progress;
 use weightspill_model::{Body, Layer, Model};
 use weightspill_solve::{Faer, Sample};
 
@@ -50,17 +51,10 @@ fn tally(errors: &[Errors], line: f64) -> (String, bool) {
     )
 }
 
-pub(super) fn against_lambda(
-    sets: &[DataSet],
-    scale: Scale,
-    seed: u64,
-    study: &mut Study,
-    progress: &(dyn Fn(&str) + Sync),
-) {
+pub(super) fn against_lambda(sets: &[DataSet], scale: Scale, seed: u64, study: &mut Study) {
     let mut all: Vec<(Algorithm, Errors)> = Vec::new();
-    for DataSet { name, sample } in sets {
-        for algorithm in Algorithm::all_for(sample) {
-            progress(&format!("{} on {name}", algorithm.name));
+    for DataSet { name, sample } in Progress::over("the attack", sets) {
+        for algorithm in Progress::over(name, Algorithm::all_for(sample)) {
             let points =
                 sweep(algorithm, &algorithm.affordable(sample, scale.rows[0], seed), scale.network_passes, Some);
             let file = format!("error-{name}-{}", algorithm.family()).to_lowercase();

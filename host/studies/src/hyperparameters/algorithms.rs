@@ -49,8 +49,8 @@ impl Algorithm {
         *ALL.iter().find(|algorithm| algorithm.name == name).expect("it is one of the fourteen")
     }
 
-    pub fn all_for(sample: &Sample) -> impl Iterator<Item = Self> {
-        ALL.into_iter().filter(|algorithm| algorithm.regresses() == matches!(sample.labels, Labels::Real(_)))
+    pub fn all_for(sample: &Sample) -> Vec<Self> {
+        ALL.into_iter().filter(|algorithm| algorithm.regresses() == matches!(sample.labels, Labels::Real(_))).collect()
     }
 
     pub fn regresses(self) -> bool {

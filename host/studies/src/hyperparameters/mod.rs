@@ -50,8 +50,8 @@ fn add_both(chart: &mut Chart, name: &str, points: &[(f64, Errors)]) {
     }
 }
 
-/// `folder` holds the data sets; `progress` hears each step's name.
-pub fn run(folder: &Path, scale: Scale, seed: u64, progress: &(dyn Fn(&str) + Sync)) -> Result<Study, Error> {
+/// `folder` holds the data sets.
+pub fn run(folder: &Path, scale: Scale, seed: u64) -> Result<Study, Error> {
     let mut study = Study::default();
     let sets = datasets::read(folder, &mut study.notes)?;
     let [rows, validated] = scale.rows;
@@ -62,14 +62,10 @@ pub fn run(folder: &Path, scale: Scale, seed: u64, progress: &(dyn Fn(&str) + Sy
         format!("Networks have {} sigmoid units and {} passes of L-BFGS. One held-out fold chooses their λ.", algorithms::UNITS, scale.network_passes),
         "The hosted service is a local stand-in, whose cost is its time on one thread. Those times vary from run to run.".to_owned(),
     ]);
-    accuracy::against_lambda(&sets, scale, seed, &mut study, progress);
+    accuracy::against_lambda(&sets, scale, seed, &mut study);
     accuracy::under_perturbation(&sets, &mut study)?;
     accuracy::from_predictions(&sets, seed, &mut study)?;
-    progress("Train-Steal-Retrain");
     service::run(&sets, scale, seed, &mut study)?;
-    rounding::run(&sets, scale, seed, &mut study, progress);
+    rounding::run(&sets, scale, seed, &mut study);
     Ok(study)
 }
-
-/// How many times `run` calls its `progress`, with every data set.
-pub const STEPS: usize = 2 * (3 * 5 + 3 * 9) + 1;

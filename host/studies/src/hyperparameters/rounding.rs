@@ -2,6 +2,7 @@
 
 use rayon::prelude::*;
 use weightspill_audit::chart::{Axis, Chart, Stroke};
+use weightspill_model::progress::Progress;
 use weightspill_model::{Body, Grid, KernelMachine, Model, Network};
 use weightspill_solve::Sample;
 
@@ -99,11 +100,10 @@ fn compare(all: &[Rounded], pairs: &[[&str; 2]]) -> Option<(String, bool)> {
     (!matched.is_empty()).then_some((measured, 2 * paper > matched.len()))
 }
 
-pub(super) fn run(sets: &[DataSet], scale: Scale, seed: u64, study: &mut Study, progress: &(dyn Fn(&str) + Sync)) {
+pub(super) fn run(sets: &[DataSet], scale: Scale, seed: u64, study: &mut Study) {
     let mut all = Vec::new();
-    for DataSet { name, sample } in sets {
-        for algorithm in Algorithm::all_for(sample) {
-            progress(&format!("rounding {} on {name}", algorithm.name));
+    for DataSet { name, sample } in Progress::over("rounding", sets) {
+        for algorithm in Progress::over(name, Algorithm::all_for(sample)) {
             match measure(name, algorithm, sample, scale, seed) {
                 Ok(rounded) => all.push(rounded),
                 Err(error) => study.notes.push(format!("Rounding leaves out {} on {name}: {error}.", algorithm.name)),

@@ -8,6 +8,7 @@ use std::time::Instant;
 use weightspill_audit::chart::{Axis, Chart, Stroke};
 use weightspill_audit::hyperparameters::Estimator;
 use weightspill_core::Random;
+use weightspill_model::progress::Progress;
 use weightspill_model::{Body, Dataset, Grid, Labels, Model};
 use weightspill_solve::{Result, Sample};
 
@@ -122,8 +123,9 @@ pub(super) fn run(sets: &[DataSet], scale: Scale, seed: u64, study: &mut Study) 
     for (name, algorithm, own, speedup, published) in cases {
         let Some(sample) = named(sets, name) else { continue };
         let service = Service::new(Algorithm::named(algorithm), sample, seed)?;
-        let all =
-            SHARES.into_iter().map(|share| service.medians(share, scale.repeats, seed)).collect::<Result<Vec<_>>>()?;
+        let all = Progress::over("Train-Steal-Retrain", SHARES)
+            .map(|share| service.medians(share, scale.repeats, seed))
+            .collect::<Result<Vec<_>>>()?;
         let [_, paper, ours, ..] = all[own];
         study.claim(
             published,

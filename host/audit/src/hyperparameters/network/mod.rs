@@ -149,6 +149,7 @@ fn conclude(subject: Subject, graph: &Graph, criterion: &Criterion, fit: &Networ
     let strength = others.fold(used.range(sampled), |range, layer| range.covering(Range::around(layer, 0.0)));
     let objective = Objective { loss: criterion.loss, penalty: Penalty::L2, features };
     let mut recovery = Recovery::new(objective, criterion.classifies, Strengths::single(strength), method);
+    recovery.balance = Some([used.strength, used.misfit]);
     recovery.intercepts.push(fit.intercept);
     recovery.weighting = criterion.weighting.scheme;
     recovery.certain_of_rows = used.misfit < 0.05;

@@ -2,6 +2,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use clap::Args;
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_audit::count;
 use weightspill_device::Spec;
@@ -67,8 +68,8 @@ impl Contents {
     }
 }
 
-#[derive(Serialize)]
-struct Built {
+#[derive(Serialize, JsonSchema)]
+pub struct Built {
     device: String,
     out: Option<String>,
     flash_bytes: u64,
@@ -97,14 +98,14 @@ impl Report for Built {
     }
 }
 
-#[derive(Serialize)]
-struct Flashed {
+#[derive(Serialize, JsonSchema)]
+pub struct Flashed {
     device: String,
     dry_run: bool,
     blocks: Vec<Block>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Block {
     address: u64,
     bytes: usize,

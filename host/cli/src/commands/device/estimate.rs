@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_audit::figure;
 use weightspill_core::hyper::{Intercept, Loss, Penalty};
@@ -40,8 +41,8 @@ pub struct Arguments {
     columns: Columns,
 }
 
-#[derive(Serialize)]
-struct Estimated {
+#[derive(Serialize, JsonSchema)]
+pub struct Estimated {
     board: String,
     rows: usize,
     loss: &'static str,

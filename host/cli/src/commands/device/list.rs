@@ -1,4 +1,5 @@
 use anyhow::Result;
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_device::boards::Board;
 use weightspill_device::qemu::Qemu;
@@ -7,15 +8,15 @@ use weightspill_device::{DeviceError, serial};
 use crate::board::probe;
 use crate::output::{self, Format, Page, Report};
 
-#[derive(Serialize)]
-struct Devices {
+#[derive(Serialize, JsonSchema)]
+pub struct Devices {
     boards: Vec<Listed>,
     has_qemu: bool,
     serial_ports: Vec<String>,
     probes: Vec<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Listed {
     #[serde(flatten)]
     board: Board,

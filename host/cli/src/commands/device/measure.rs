@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_audit::count;
 use weightspill_core::Random;
@@ -13,6 +14,7 @@ use weightspill_device::boards::{Board, Build, footprint};
 use weightspill_device::image::{Weights, pack};
 use weightspill_device::qemu::{Qemu, Wiring};
 use weightspill_device::{Device, Logs, Spec};
+use weightspill_model::progress::Progress;
 use weightspill_studies::synthetic::Synthetic;
 
 use crate::output::{self, Format, Page, Report};
@@ -31,12 +33,12 @@ pub struct Arguments {
     variants: bool,
 }
 
-#[derive(Serialize)]
-struct Measures {
+#[derive(Serialize, JsonSchema)]
+pub struct Measures {
     boards: Vec<Measured>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Measured {
     board: String,
     flash_bytes: u64,
@@ -57,7 +59,7 @@ struct Measured {
     variants: Option<Variants>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Variants {
     locked_flash_bytes: u64,
     vectors_flash_bytes: u64,
@@ -157,7 +159,7 @@ pub fn run(arguments: &Arguments, format: Format) -> Result<()> {
     Qemu::check_installed()?;
     let chosen = arguments.device.iter().map(|spec| Board::find(spec).map_err(|error| anyhow!("{spec}: {error}")));
     let boards = if arguments.device.is_empty() { Board::all()? } else { chosen.collect::<Result<_>>()? };
-    let emulated = boards.iter().filter_map(|board| Some((board, board.qemu.as_ref()?)));
+    let emulated = Progress::over("boards", &boards).filter_map(|board| Some((board, board.qemu.as_ref()?)));
     let measured = emulated.map(|(board, machine)| {
         measure(board, machine, arguments.variants).map_err(|error| anyhow!("{}: {error}", board.name))
     });

@@ -9,20 +9,33 @@ use anyhow::{Result, anyhow};
 use clap::{Args, Subcommand};
 use weightspill_model::Model;
 
+use super::setup::{Shape, shape};
 use crate::board::DeviceFlags;
 use crate::guard::GuardFlags;
 use crate::model::ModelChoice;
 use crate::output::Format;
 
+pub const SHAPES: &[Shape] = &[
+    shape::<list::Devices>,
+    shape::<build::Built>,
+    shape::<build::Flashed>,
+    shape::<run::Running>,
+    shape::<query::Answered>,
+    shape::<estimate::Estimated>,
+    shape::<measure::Measures>,
+];
+
 #[derive(Subcommand)]
 pub enum Action {
     /// Show the boards, serial ports and debug probes
+    #[command(after_help = "Example: weightspill device list")]
     List,
     /// Build the firmware for a board, with any model in its flash
     Build(build::BuildArguments),
     /// Build it likewise, and write it to a chip through a debug probe
     Flash(build::FlashArguments),
     /// Serve a model and show the device's log, until interrupted. Under QEMU, the UART is a pseudo-terminal
+    #[command(after_help = "Example: weightspill device run model.onnx --device qemu:microbit")]
     Run(Served),
     /// Ask the device for outputs or gradients
     Query(query::Arguments),

@@ -2,6 +2,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use clap::Args;
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_core::algebra::first_largest;
 use weightspill_core::defend::Rounding;
@@ -40,8 +41,8 @@ pub struct Arguments {
     columns: Columns,
 }
 
-#[derive(Serialize)]
-struct Answered {
+#[derive(Serialize, JsonSchema)]
+pub struct Answered {
     board: String,
     out: String,
     shape: [usize; 2],

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_device::boards::Build;
 use weightspill_device::qemu::Wiring;
@@ -12,8 +13,8 @@ use crate::output::{self, Format, Page, Report, printable};
 
 const PAUSE: Duration = Duration::from_millis(100);
 
-#[derive(Serialize)]
-struct Running {
+#[derive(Serialize, JsonSchema)]
+pub struct Running {
     board: String,
     /// How another command reaches it.
     device: String,

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_audit::count;
 use weightspill_audit::extraction::Plan;
@@ -43,8 +44,8 @@ impl Flags {
     }
 }
 
-#[derive(Serialize)]
-struct Swept {
+#[derive(Serialize, JsonSchema)]
+pub struct Swept {
     version: &'static str,
     seed: u64,
     model: Source,

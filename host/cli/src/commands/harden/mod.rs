@@ -10,11 +10,15 @@ use weightspill_audit::harden::Defence;
 use weightspill_formats::{check_output, write_bytes};
 use weightspill_model::Grid;
 
+use super::setup::{Shape, shape};
 use crate::data::Labelled;
 use crate::hints::Hints;
 use crate::model::ModelChoice;
 use crate::output::Format;
+use crate::policy::PolicyFlag;
 use crate::{plot, values};
+
+pub const SHAPES: &[Shape] = &[shape::<weights::Hardened>, shape::<guard::Swept>];
 
 #[derive(Args)]
 #[command(
@@ -53,6 +57,8 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE.svg")]
     plot: Option<PathBuf>,
     #[command(flatten)]
+    policy: PolicyFlag,
+    #[command(flatten)]
     data: Labelled,
     #[command(flatten)]
     hints: Hints,
@@ -66,6 +72,7 @@ impl Arguments {
             .into_iter()
             .chain(self.data.paths())
             .chain(&self.secret_file)
+            .chain(self.policy.path())
             .map(PathBuf::as_path)
             .collect()
     }

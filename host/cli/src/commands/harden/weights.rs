@@ -1,10 +1,12 @@
 //! The defences that rewrite the model.
 
 use anyhow::{Result, anyhow};
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_audit::harden::{self, Cost, Defence, Hardening, Measured, Quality, Request, Trial};
+use weightspill_audit::hyperparameters::Options;
 use weightspill_audit::{Finding, Verdict, disclosure, figure};
-use weightspill_formats::{FoundModel, Original, Strip, read_secret, write_bytes};
+use weightspill_formats::{FoundModel, Strip, read_secret, write_bytes};
 use weightspill_model::{Body, Change};
 
 use super::{Arguments, percent};
@@ -14,8 +16,8 @@ use crate::guard::secret_key;
 use crate::model::Source;
 use crate::output::{self, Format, Page, Report};
 
-#[derive(Serialize)]
-struct Hardened {
+#[derive(Serialize, JsonSchema)]
+pub struct Hardened {
     version: &'static str,
     seed: u64,
     model: Source,
@@ -42,25 +44,17 @@ pub fn run(
     format: Format,
     seed: u64,
 ) -> Result<()> {
-    let (original, named) =
-        (Original::read(&arguments.model.model, source.container, &found)?, |error: &dyn std::fmt::Display| {
-            anyhow!("{}: {error}", source.path)
-        });
+    let (original, named) = (source.original()?, |error: &dyn std::fmt::Display| anyhow!("{}: {error}", source.path));
     let (model, strip) = (
         found.model.as_ref().map_err(|reason| named(reason))?,
         if defence == Some(Defence::Strip) { Strip::All } else { Strip::Leaks },
     );
-    let write = |change: &Change| {
-        let mut written = original.rewrite(model, change, strip).map_err(|problem| problem.to_string())?.found.model?;
-        // What only the data and the flags said.
-        written.widen(model.inputs.len());
-        Ok(weightspill_model::Model { task: model.task.clone(), ..written })
-    };
+    let write = |change: &Change| original.changed(model, change, strip);
     let request = Request {
         model,
         train: train.as_ref().map(Scored::training),
         holdout: holdout.as_ref().map(|holdout| &holdout.data),
-        options: &arguments.hints.options(),
+        options: &Options { lines: arguments.policy.read()?.lines(), ..arguments.hints.options() },
         defence,
         grid: arguments.grid(),
         noise: arguments.noise_size,
@@ -85,7 +79,7 @@ pub fn run(
             .flat_map(|holdout| &holdout.report.fit.doubt)
             .map(|doubt| format!("The cost may mean little, as {doubt}.")),
     );
-    let plot = (trials.len() > 1 || arguments.plot.is_some()).then(|| harden::trade_off(&trials, arguments.max_loss));
+    let plot = (trials.len() > 1 || arguments.plot.is_some()).then(|| harden::trade_off(&trials, &request));
     if chosen.is_none() {
         notes.insert(0, match before.verdict {
             Verdict::Leaks => format!("No defence of the weights helps within a loss of {}.", percent(arguments.max_loss)),

@@ -1,11 +1,12 @@
 use anyhow::Result;
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_studies::gradient_queries::{self, Cost, Size};
 
 use crate::output::{self, Format, Page, Report};
 
-#[derive(Serialize)]
-struct GradientQueries {
+#[derive(Serialize, JsonSchema)]
+pub struct GradientQueries {
     study: &'static str,
     seed: u64,
     published: &'static str,

@@ -4,14 +4,18 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use clap::{Args, Subcommand, ValueEnum};
+use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_audit::chart::Series;
 use weightspill_formats::write_bytes;
 use weightspill_studies::hyperparameters;
 use weightspill_studies::study::{Claim, Study};
 
+use super::setup::{Shape, shape};
 use crate::output::{self, Format, Page, Report};
-use crate::{plot, progress};
+use crate::plot;
+
+pub const SHAPES: &[Shape] = &[shape::<Reproduced>, shape::<gradient_queries::GradientQueries>];
 
 #[derive(Args)]
 #[command(after_help = "Example: weightspill reproduce gradient-queries")]
@@ -49,7 +53,7 @@ enum Scale {
     Full,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Reproduced {
     study: &'static str,
     seed: u64,
@@ -59,7 +63,7 @@ struct Reproduced {
     plots: Vec<Plotted>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Plotted {
     file: String,
     title: String,
@@ -73,8 +77,7 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64) -> Result<bool> {
         Paper::GradientQueries => gradient_queries::run(is_full, format, seed),
         Paper::Hyperparameters(places) => places.report("hyperparameters", format, seed, || {
             let scale = if is_full { hyperparameters::Scale::FULL } else { hyperparameters::Scale::QUICK };
-            let bar = progress::bar(hyperparameters::STEPS);
-            Ok(hyperparameters::run(&places.data, scale, seed, &|step| progress::begin(&bar, step))?)
+            Ok(hyperparameters::run(&places.data, scale, seed)?)
         }),
     }?;
     Ok(true)

@@ -7,6 +7,7 @@ use weightspill_audit::extraction::{self, Plan};
 use weightspill_core::extract::{Access, Method};
 use weightspill_model::{Dataset, Model};
 
+use crate::policy::Policy;
 use crate::values;
 use crate::victim::{Target, Victim};
 
@@ -37,6 +38,8 @@ impl Queries {
         victim: &mut Victim,
         model: &Model,
         [train, holdout]: [Option<&Dataset>; 2],
+        policy: &Policy,
+        draws: bool,
         seed: u64,
     ) -> Result<Finding> {
         let inputs = model.inputs.len();
@@ -60,7 +63,7 @@ impl Queries {
         let plan = |&(access, affordable): &(Access, u64)| Plan {
             method: Method::Exact,
             access,
-            budget: self.budget.unwrap_or(affordable),
+            budget: self.budget.max(policy.budget()).unwrap_or(affordable),
             most_units: None,
             verify: VERIFIED.min(measured) as usize,
             seed,
@@ -78,6 +81,11 @@ impl Queries {
         if plans.is_empty() {
             bail!("it gives only {} access; name that in --access", victim.offered().name());
         }
-        extraction::check(victim, &plans, self.queries_per_second).map_err(|message| anyhow!(message))
+        let options = extraction::Options {
+            queries_per_second: self.queries_per_second,
+            least_agreement: policy.least_agreement(),
+            draws,
+        };
+        extraction::check(victim, &plans, options).map_err(|message| anyhow!(message))
     }
 }

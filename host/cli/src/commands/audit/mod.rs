@@ -1,0 +1,138 @@
+mod folder;
+mod one;
+mod queries;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use clap::Args;
+use rayon::prelude::*;
+use weightspill_audit::Check;
+use weightspill_formats::{check_output, write_bytes};
+use weightspill_model::progress::Progress;
+
+use crate::data::Labelled;
+use crate::hints::Hints;
+use crate::output::{self, Format};
+use crate::policy::{Policy, PolicyFlag};
+use crate::render::{self, Audits, Unread};
+use crate::subject::Subject;
+use crate::values;
+use queries::Queries;
+
+#[derive(Args)]
+#[command(after_help = "Example: weightspill audit model.onnx --train train.csv --report report.html")]
+pub struct Arguments {
+    #[command(flatten)]
+    subject: Subject,
+    /// More models. Any may be a folder, which is searched for them
+    #[arg(value_name = "MORE", conflicts_with_all = ["pick", "device"])]
+    more: Vec<PathBuf>,
+    /// Run these checks alone
+    #[arg(long, value_name = "CHECK,…", value_delimiter = ',', value_parser = values::one_of(&Check::ALL, Into::into), help_heading = "Options")]
+    only: Vec<Check>,
+    /// Exit with status 1 unless these checks end as resisted
+    #[arg(long, value_name = "CHECK,…", value_delimiter = ',', value_parser = values::one_of(&Check::ALL, Into::into), help_heading = "Options")]
+    deny: Vec<Check>,
+    /// Also write one page with the evidence and its plots
+    #[arg(long, value_name = "FILE.html", help_heading = "Options")]
+    report: Option<PathBuf>,
+    #[command(flatten)]
+    policy: PolicyFlag,
+    #[command(flatten)]
+    data: Labelled,
+    #[command(flatten)]
+    hints: Hints,
+    #[command(flatten)]
+    queries: Queries,
+}
+
+pub fn run(arguments: &Arguments, format: Format, seed: u64) -> Result<bool> {
+    let mut policy = arguments.policy.read()?;
+    policy.deny.extend(&arguments.deny);
+    let named: Vec<&Path> = arguments
+        .subject
+        .file()
+        .map(|file| &file.model)
+        .into_iter()
+        .chain(&arguments.more)
+        .map(PathBuf::as_path)
+        .collect();
+    let mut inputs: Vec<PathBuf> = arguments.data.paths().chain(arguments.policy.path()).cloned().collect();
+    let is_several = named.len() > 1 || named.iter().any(|path| path.is_dir());
+    let mut audits = if is_several {
+        let files = folder::files(&named, &inputs)?;
+        inputs.extend(files.iter().map(|file| file.path.clone()));
+        check_report(arguments, &inputs)?;
+        several(arguments, &policy, &files, seed)?
+    } else {
+        let opened = arguments.subject.open(seed)?;
+        inputs.extend(arguments.subject.paths(&opened));
+        check_report(arguments, &inputs)?;
+        Audits::new(seed, vec![one::audit(arguments, &policy, opened, seed)?])
+    };
+    audits.notes.extend(policy.unused_exceptions(&audits.audits));
+    if let Some(path) = &arguments.report {
+        let files = arguments.data.paths().chain(arguments.policy.path());
+        write_bytes(
+            path,
+            &inputs.iter().map(PathBuf::as_path).collect::<Vec<_>>(),
+            render::html(&audits, files)?.as_bytes(),
+        )?;
+    }
+    match format {
+        Format::Sarif => output::write(&render::sarif(&audits)),
+        Format::Markdown => output::write(&render::markdown(&audits)),
+        _ if is_several => output::print(&audits, format),
+        _ => {
+            audits.audits[0].notes.append(&mut audits.notes);
+            output::print(&audits.audits[0], format)
+        }
+    }?;
+    if let Some(first) = audits.errors.first() {
+        bail!("{} file(s) could not be audited. The first is {}", audits.errors.len(), first.error);
+    }
+    Ok(audits.passed)
+}
+
+fn check_report(arguments: &Arguments, inputs: &[PathBuf]) -> Result<()> {
+    let inputs: Vec<&Path> = inputs.iter().map(PathBuf::as_path).collect();
+    Ok(arguments.report.iter().try_for_each(|path| check_output(path, &inputs))?)
+}
+
+fn several(arguments: &Arguments, policy: &Policy, files: &[folder::File], seed: u64) -> Result<Audits> {
+    if arguments.subject.device.device.is_some() {
+        bail!("a device serves one model; name one file");
+    }
+    let progress = Progress::start("files", files.len() as u64);
+    let of_file = |file: &folder::File| {
+        let audit_each =
+            |models: Vec<_>| models.into_iter().map(|opened| one::audit(arguments, policy, opened, seed)).collect();
+        let results: Vec<Result<_>> = file.open().map_or_else(|error| vec![Err(error)], audit_each);
+        progress.advance(1);
+        results
+    };
+    // A thread that waits would otherwise start on another file, and hold every file's data at once.
+    let results = files
+        .chunks(4 * rayon::current_num_threads())
+        .flat_map(|files| files.par_iter().map(of_file).collect::<Vec<_>>());
+    let (mut audited, mut errors, mut skipped) = (Vec::new(), Vec::new(), Vec::new());
+    for (file, results) in files.iter().zip(results) {
+        let path = file.path.display().to_string();
+        skipped.extend(results.is_empty().then(|| path.clone()));
+        for result in results {
+            match result.map_err(|error| error.to_string()) {
+                Ok(audit) => audited.push(audit),
+                Err(error) => errors.push(Unread {
+                    error: if error.starts_with(&path) { error } else { format!("{path}: {error}") },
+                    path: path.clone(),
+                }),
+            }
+        }
+    }
+    if audited.is_empty() && errors.is_empty() {
+        bail!("no model was found in what was named; name a model's file, or a folder that holds one");
+    }
+    let audits = Audits::new(seed, audited);
+    Ok(Audits { passed: audits.passed && errors.is_empty(), errors, skipped, ..audits })
+}
