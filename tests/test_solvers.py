@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy import optimize, special
-from sklearn.datasets import load_diabetes, load_wine
+from sklearn.datasets import load_diabetes, load_digits, load_wine
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import ElasticNet, Lasso, LogisticRegression, Ridge
 from sklearn.metrics.pairwise import rbf_kernel
@@ -20,6 +20,7 @@ X, Y = load_diabetes(return_X_y=True)
 X = np.column_stack([X, X[:, 0] + X[:, 1], np.ones(len(X))])  # Collinear with the others, and with the intercept.
 W, CLASSES = load_wine(return_X_y=True)
 W, TWO = scale(W)[:, :5], (CLASSES == 1) * 1
+WIDE = load_digits(n_class=3, return_X_y=True)  # Enough parameters that softmax starts without a whole Hessian.
 TIGHT, BIAS, RBF = {"tol": 1e-11, "max_iter": 10**7}, {"intercept": {"penalised": 1}}, {"gamma": 0.3}
 NEWTON = {"solver": "newton-cholesky", "tol": 1e-11}
 
@@ -34,6 +35,8 @@ NEWTON = {"solver": "newton-cholesky", "tol": 1e-11}
         (ElasticNet(0.01, l1_ratio=0.9, **TIGHT), X, Y, "squared", [0.009 * 442, 0.001 * 442], {}),
         (LogisticRegression(C=50, **NEWTON), W, TWO, "logistic", [0, 0.02], {}),
         (LogisticRegression(C=0.5, **NEWTON), W, CLASSES, "softmax", [0, 2], {}),
+        (LogisticRegression(C=0.5, **NEWTON), *WIDE, "softmax", [0, 2], {}),
+        (LogisticRegression(C=0.5, fit_intercept=False, **NEWTON), *WIDE, "softmax", [0, 2], {"intercept": "absent"}),
         (LogisticRegression(C=0.2, l1_ratio=1, solver="saga", **TIGHT), W, TWO, "logistic", [5, 0], {}),
         (LogisticRegression(C=0.2, l1_ratio=0.5, solver="saga", **TIGHT), W, CLASSES, "softmax", [2.5, 2.5], {}),
         (LinearSVC(C=2, **TIGHT), W, CLASSES, "squared-hinge", [0, 0.5], BIAS),

@@ -126,9 +126,10 @@ impl Cholesky {
         self.0.iter().step_by(self.1 + 1).map(|root| 2.0 * root.ln()).sum()
     }
 
+    /// `values` may hold several right-hand sides, one after another.
     pub fn solve(&self, values: &mut [f64]) {
-        let lower = MatRef::from_column_major_slice(&self.0, self.1, self.1);
-        let mut values = MatMut::from_column_major_slice_mut(values, self.1, 1);
+        let (lower, sides) = (MatRef::from_column_major_slice(&self.0, self.1, self.1), values.len() / self.1.max(1));
+        let mut values = MatMut::from_column_major_slice_mut(values, self.1, sides);
         solve_lower_triangular_in_place(lower, values.as_mut(), Par::Seq);
         solve_upper_triangular_in_place(lower.transpose(), values, Par::Seq);
     }
