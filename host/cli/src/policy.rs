@@ -106,6 +106,13 @@ impl PolicyFlag {
         let Some(path) = &self.policy else { return Ok(Policy::default()) };
         let file = crate::settings::Settings::read(path)?;
         let policy: Policy = file.parse()?;
+        // A failed export would otherwise turn the gate off.
+        if file.parse::<toml::Table>()?.is_empty() {
+            bail!(
+                "{}: this policy has no keys; write one with `weightspill init`, or state `deny = []`",
+                path.display()
+            );
+        }
         let (Lines { pinned, hidden }, own) = (policy.lines(), &policy.hyperparameters);
         if hidden < pinned * pinned {
             let span = own

@@ -123,6 +123,10 @@ fn a_policy_error_is_shown_at_its_line() {
             &["policy.toml", line, cause],
         );
     }
+    assert_refused(
+        &["audit", "ridge.onnx", "--policy", &folder.write("empty.toml", "# ours")],
+        &["empty.toml", "no keys"],
+    );
 }
 
 #[test]
