@@ -26,7 +26,9 @@ fn place(axis: &Axis, value: f64) -> f64 {
     if axis.is_log { value.max(1e-300).log10() } else { value }
 }
 
-fn tick(axis: &Axis, place: f64) -> String {
+fn tick(axis: &Axis, span: &std::ops::Range<f64>, place: f64) -> String {
+    // Steps that should add up to zero leave a rounding error.
+    let place = if place.abs() < 1e-9 * (span.end - span.start) { 0.0 } else { place };
     let value = if axis.is_log { 10f64.powf(place) } else { place };
     let short: f64 = format!("{value:.*e}", if axis.is_log { 2 } else { 5 }).parse().unwrap_or(value);
     if short != 0.0 && !(1e-3..1e6).contains(&short.abs()) { format!("{short:e}") } else { short.to_string() }
@@ -80,8 +82,8 @@ fn draw(chart: &Chart, text: &mut String) -> Result<(), DrawingAreaErrorKind<std
         .y_labels(ticks(1))
         .x_desc(&across.label)
         .y_desc(&up.label)
-        .x_label_formatter(&|&value| tick(across, value))
-        .y_label_formatter(&|&value| tick(up, value))
+        .x_label_formatter(&|&value| tick(across, &spans[0], value))
+        .y_label_formatter(&|&value| tick(up, &spans[1], value))
         .label_style((FONT, 17))
         .draw()?;
     let marks = chart
