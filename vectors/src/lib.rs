@@ -1,6 +1,7 @@
-//! Golden vectors: problems whose answers come from scikit-learn, SciPy and NumPy, and a runner for them.
+//! Golden vectors: problems whose answers come from scikit-learn, SciPy, NumPy and PyTorch, and a runner for the core's.
 //!
-//! `generate.py` writes `golden.json`, which is built into this crate. [`schema`] is its format.
+//! `generate.py` writes `golden.json` and `generate_training.py` `training.json`, which are built into this crate.
+//! [`schema`] is their format.
 
 mod engine;
 mod recovery;
@@ -12,7 +13,9 @@ pub use runner::{Failure, run};
 use schema::{SCHEMA, VectorFile};
 
 /// The vectors that ship with this crate.
-pub const GOLDEN: &str = include_str!("../golden.json");
+pub fn golden() -> Result<VectorFile, ParseError> {
+    Ok(VectorFile { training: parse(include_str!("../training.json"))?.training, ..parse(include_str!("../golden.json"))? })
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum ParseError {
@@ -31,7 +34,7 @@ pub fn parse(json: &str) -> Result<VectorFile, ParseError> {
     }
     match serde_json::from_str::<Version>(json)?.schema {
         SCHEMA => Some(serde_json::from_str::<VectorFile>(json)?)
-            .filter(|file| !file.vectors.is_empty())
+            .filter(|file| file.vectors.len() + file.training.len() > 0)
             .ok_or(ParseError::Empty),
         other => Err(ParseError::Schema(other)),
     }

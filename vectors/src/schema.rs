@@ -19,6 +19,34 @@ pub struct VectorFile {
     /// The version of each library that made the answers.
     pub generator: BTreeMap<String, String>,
     pub vectors: Vec<Vector>,
+    /// These are for the host alone.
+    #[serde(default)]
+    pub training: Vec<Training>,
+}
+
+/// A network of a recipe's usual sizes, trained for a few steps on one batch. Its weights and rows come from an integer
+/// hash, which `generate_training.py` defines. Names are a recipe's.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Training {
+    pub name: String,
+    pub architecture: String,
+    pub axes: Vec<usize>,
+    pub outputs: usize,
+    pub rows: usize,
+    pub steps: usize,
+    pub loss: String,
+    pub optimiser: String,
+    pub rate: f32,
+    pub momentum: f32,
+    pub weight_decay: f32,
+    pub schedule: String,
+    /// Before training, with evenly spread entries of a gradient in the inputs.
+    pub scores: Vec<f32>,
+    pub input_gradient: Vec<f32>,
+    /// How far each layer's weights went.
+    pub moved: Vec<f32>,
+    pub trained_scores: Vec<f32>,
 }
 
 #[derive(Debug, Deserialize)]

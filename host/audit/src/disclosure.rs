@@ -68,6 +68,7 @@ pub fn check(model: Result<&Model, &str>, written: &[Written]) -> Finding {
         summary,
         line: "leaks if the file holds training rows, hyperparameters or optimiser state".into(),
         charts: Vec::new(),
+        samples: None,
         advice: advice.into(),
         notes: items.iter().filter(|item| !item.leaks).map(|item| format!("{}: {}", item.kind, item.what)).collect(),
         details: crate::Details::Disclosure(Details { items }),

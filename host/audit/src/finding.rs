@@ -2,7 +2,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::chart::Chart;
-use crate::{disclosure, extraction, hyperparameters};
+use crate::{disclosure, extraction, hyperparameters, reconstruction};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -10,10 +10,11 @@ pub enum Check {
     Hyperparameters,
     Disclosure,
     Extraction,
+    Reconstruction,
 }
 
 impl Check {
-    pub const ALL: [Self; 3] = [Self::Hyperparameters, Self::Disclosure, Self::Extraction];
+    pub const ALL: [Self; 4] = [Self::Hyperparameters, Self::Disclosure, Self::Extraction, Self::Reconstruction];
 }
 
 impl From<Check> for &str {
@@ -22,6 +23,7 @@ impl From<Check> for &str {
             Check::Hyperparameters => "hyperparameters",
             Check::Disclosure => "disclosure",
             Check::Extraction => "extraction",
+            Check::Reconstruction => "reconstruction",
         }
     }
 }
@@ -65,6 +67,9 @@ pub struct Finding {
     /// Plots of the evidence.
     #[serde(skip)]
     pub charts: Vec<Chart>,
+    /// A picture of training data, which is shown only to those who ask.
+    #[serde(skip)]
+    pub samples: Option<weightspill_model::Picture>,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -73,4 +78,5 @@ pub enum Details {
     Hyperparameters(hyperparameters::Details),
     Disclosure(disclosure::Details),
     Extraction(extraction::Details),
+    Reconstruction(reconstruction::Details),
 }

@@ -8,6 +8,7 @@ mod figures;
 mod finding;
 pub mod harden;
 pub mod hyperparameters;
+pub mod reconstruction;
 
 pub use figures::{count, duration, figure, figure_with_interval};
 pub use finding::{Check, Details, Finding, Verdict};

@@ -1,7 +1,7 @@
 //! A finding as labelled lines.
 
 use weightspill_audit::extraction::{self, Extraction};
-use weightspill_audit::{Details, Finding, Verdict, count, figure_with_interval, hyperparameters};
+use weightspill_audit::{Details, Finding, Verdict, count, figure_with_interval, hyperparameters, reconstruction};
 
 use crate::output::Page;
 
@@ -23,7 +23,8 @@ pub fn evidence(finding: &Finding) -> Lines {
     lines.extend(match &finding.details {
         Details::Hyperparameters(details) => of_hyperparameters(details, &finding.summary),
         Details::Extraction(details) => of_extraction(details),
-        Details::Disclosure(_) => Vec::new(),
+        Details::Reconstruction(details) if finding.verdict != Verdict::NotRun => of_reconstruction(details),
+        Details::Disclosure(_) | Details::Reconstruction(_) => Vec::new(),
     });
     if finding.verdict != Verdict::NotRun {
         lines.extend([("attacker", finding.attacker.to_owned()), ("line", finding.line.clone())]);
@@ -59,7 +60,8 @@ fn of_extraction(details: &extraction::Details) -> Lines {
     let line = |attack: &extraction::Attack| {
         let outcome = match &attack.extraction {
             extraction if extraction.exact => "exact".to_owned(),
-            extraction if extraction.copy.is_blank() => format!("nothing, as {}", extraction.reason),
+            extraction if extraction.is_blank() => format!("nothing, as {}", extraction.reason),
+            extraction if extraction.distilled.is_some() => extraction.describe(),
             extraction => format!("{}, as {}", extraction.describe(), extraction.reason),
         };
         (
@@ -70,12 +72,24 @@ fn of_extraction(details: &extraction::Details) -> Lines {
     details.attacks.iter().map(line).collect()
 }
 
+fn of_reconstruction(details: &reconstruction::Details) -> Lines {
+    let reconstruction::ByAttack { unmixing, kkt, inversion, first_layer } = details.by_attack;
+    let rows: Vec<String> = details.recovery.pairs.iter().take(12).map(|pair| format!("{} ({:.2})", pair.row, pair.ssim)).collect();
+    let mut lines = vec![
+        ("attacks", format!("unmixing alone brings back {unmixing}, and the KKT attack {kkt}")),
+        ("baselines", format!("model inversion brings back {inversion}, and the first layer's weights {first_layer}")),
+    ];
+    lines.extend((!rows.is_empty()).then(|| ("best rows", rows.join(", "))));
+    lines
+}
+
 pub fn write_measures(label: &str, extraction: &Extraction, page: &mut Page) {
     let measures = &extraction.measures;
     if let Some(error) = measures.max_relative_error {
         let real = measures
             .agreement
             .map_or(String::new(), |agreement| format!(" and {} real rows", count(agreement.rows as u64)));
-        page.line(label, format!("at most {error:.1e} of the outputs' range, on fresh inputs{real}"));
+        let inputs = real.strip_prefix(" and ").filter(|_| extraction.distilled.is_some()).map_or(format!("fresh inputs{real}"), str::to_owned);
+        page.line(label, format!("at most {error:.1e} of the outputs' range, on {inputs}"));
     }
 }

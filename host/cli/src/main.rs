@@ -1,5 +1,6 @@
 //! The `weightspill` program.
 
+mod backend;
 mod board;
 mod commands;
 mod data;
@@ -14,6 +15,7 @@ mod policy;
 mod progress;
 mod render;
 mod settings;
+mod shape;
 mod subject;
 mod values;
 mod victim;
@@ -24,6 +26,7 @@ use std::sync::Mutex;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use backend::BackendChoice;
 use output::Format;
 
 // Reading a large table is otherwise dominated by page faults, which this allocator's huge pages avoid.
@@ -47,6 +50,9 @@ struct Cli {
     /// Seeds any random choice; the same seed gives the same result on any number of threads
     #[arg(long, global = true, default_value_t = 0, value_name = "N")]
     seed: u64,
+    /// Where networks are trained
+    #[arg(long, global = true, value_enum, ignore_case = true, default_value_t)]
+    backend: BackendChoice,
 }
 
 #[derive(Subcommand)]
@@ -68,17 +74,43 @@ enum Command {
     Inspect(commands::inspect::Arguments),
     /// Write the model's outputs, to confirm that it is read as its runtime reads it
     Predict(Box<commands::predict::Arguments>),
+    /// Rebuild training images from a network's weights alone
+    Reconstruct(Box<commands::reconstruct::Arguments>),
     /// Rerun a paper's experiment, and print its figures beside the published ones
     Reproduce(commands::reproduce::Arguments),
     /// Print the JSON Schema of a command's result
     Schema(commands::setup::SchemaOf),
-    /// Golden vectors: answers from scikit-learn and SciPy that this build must give
+    /// Train a network from a recipe, and write it as ONNX
+    Train(commands::train::Arguments),
+    /// Golden vectors: answers from scikit-learn, SciPy and PyTorch that this build must give
     #[command(subcommand, after_help = "Example: weightspill vectors check")]
     Vectors(Box<commands::vectors::Action>),
 }
 
+fn run(Cli { command, format, seed, backend }: Cli) -> anyhow::Result<bool> {
+    if matches!(format, Format::Sarif | Format::Markdown) && !matches!(command, Command::Audit(_)) {
+        anyhow::bail!("only `audit` has that --format; use text or json");
+    }
+    let backend = &backend.open(matches!(command, Command::Vectors(_)))?;
+    match command {
+        Command::Audit(arguments) => commands::audit::run(&arguments, format, seed, backend),
+        Command::Completions(arguments) => commands::setup::completions(&arguments, Cli::command()),
+        Command::Init(arguments) => commands::setup::init(&arguments, format),
+        Command::Schema(arguments) => commands::setup::schema(&arguments),
+        Command::Device(action) => commands::device::run(&action, format, seed),
+        Command::Extract(arguments) => commands::extract::run(&arguments, format, seed, backend),
+        Command::Harden(arguments) => commands::harden::run(&arguments, format, seed, backend),
+        Command::Inspect(arguments) => commands::inspect::run(&arguments, format),
+        Command::Predict(arguments) => commands::predict::run(&arguments, format),
+        Command::Reconstruct(arguments) => commands::reconstruct::run(&arguments, format, seed, backend),
+        Command::Reproduce(arguments) => commands::reproduce::run(&arguments, format, seed, backend),
+        Command::Train(arguments) => commands::train::run(&arguments, format, seed, backend),
+        Command::Vectors(action) => commands::vectors::run(&action, format, backend),
+    }
+}
+
 fn main() -> ExitCode {
-    let Cli { command, format, seed } = Cli::parse();
+    let cli = Cli::parse();
     // It fails only where the signals are already taken, and the children then still see their input close.
     let _ = ctrlc::set_handler(|| {
         std::mem::forget(EXITING.lock());
@@ -89,22 +121,7 @@ fn main() -> ExitCode {
     if std::io::stderr().is_terminal() {
         weightspill_model::progress::listen(progress::start);
     }
-    let passed = match command {
-        Command::Audit(arguments) => commands::audit::run(&arguments, format, seed),
-        _ if matches!(format, Format::Sarif | Format::Markdown) => {
-            Err(anyhow::anyhow!("only `audit` has that --format; use text or json"))
-        }
-        Command::Completions(arguments) => commands::setup::completions(&arguments, Cli::command()),
-        Command::Init(arguments) => commands::setup::init(&arguments, format),
-        Command::Schema(arguments) => commands::setup::schema(&arguments),
-        Command::Device(action) => commands::device::run(&action, format, seed),
-        Command::Extract(arguments) => commands::extract::run(&arguments, format, seed),
-        Command::Harden(arguments) => commands::harden::run(&arguments, format, seed),
-        Command::Inspect(arguments) => commands::inspect::run(&arguments, format),
-        Command::Predict(arguments) => commands::predict::run(&arguments, format),
-        Command::Reproduce(arguments) => commands::reproduce::run(&arguments, format, seed),
-        Command::Vectors(action) => commands::vectors::run(&action, format),
-    };
+    let passed = run(cli);
     // A command whose oracle an interrupt has just stopped must not report that as its own failure.
     let _turn = EXITING.lock();
     match passed {

@@ -40,6 +40,10 @@ pub struct Source {
 }
 
 impl ModelChoice {
+    pub fn of_file(path: &Path) -> Self {
+        Self { model: path.to_owned(), pick: None }
+    }
+
     pub fn read(&self) -> Result<(Source, FoundModel)> {
         let (path, mut file) = (self.model.display().to_string(), read_models(&self.model)?);
         let found = match (file.models.len(), self.pick.map(NonZeroUsize::get)) {

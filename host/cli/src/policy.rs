@@ -7,7 +7,7 @@ use clap::Args;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weightspill_audit::hyperparameters::Lines;
-use weightspill_audit::{Check, Finding, Verdict, extraction};
+use weightspill_audit::{Check, Finding, Verdict, extraction, reconstruction};
 
 use crate::render::Audit;
 use crate::subject::Origin;
@@ -54,6 +54,7 @@ pub struct Policy {
     pub deny: Vec<Check>,
     hyperparameters: Hyperparameters,
     extraction: Extraction,
+    reconstruction: Reconstruction,
     #[serde(rename = "exception")]
     exceptions: Vec<Exception>,
 }
@@ -70,6 +71,12 @@ struct Hyperparameters {
 struct Extraction {
     leaks_at_agreement_percent: Option<Within<1, 100>>,
     budget_queries: Option<std::num::NonZeroU64>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Reconstruction {
+    leaks_above_ssim: Option<Within<0, 1>>,
 }
 
 /// It holds whatever the verdict. One for `inconclusive` alone would let a model pass on less data.
@@ -151,6 +158,10 @@ impl Policy {
 
     pub fn least_agreement(&self) -> f64 {
         self.extraction.leaks_at_agreement_percent.map_or(extraction::USUAL_AGREEMENT, |percent| percent.0 / 100.0)
+    }
+
+    pub fn least_ssim(&self) -> f64 {
+        self.reconstruction.leaks_above_ssim.map_or(reconstruction::USUAL_SSIM, |line| line.0)
     }
 
     pub fn budget(&self) -> Option<u64> {

@@ -7,18 +7,16 @@ use clap::Args;
 use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_core::defend::Guard;
-use weightspill_core::extract::{Access, Interface, Oracle};
+use weightspill_core::extract::{Interface, Oracle};
 use weightspill_device::boards::Build;
 use weightspill_device::{ChildOracle, Device, DeviceError, Logs, Loopback};
 use weightspill_formats::FoundModel;
-use weightspill_model::{Body, Layer, Model, Task, Written};
+use weightspill_model::{Model, Written};
 
 use crate::board::DeviceFlags;
 use crate::guard::GuardFlags;
 use crate::model::{ModelChoice, Source};
 use crate::victim::{Target, Victim, unaskable};
-
-pub const LABELS_ALONE: &str = "labels alone allow no exact copy, and this release does not train inexact ones";
 
 #[derive(Args)]
 #[command(mut_arg("model", |model| model.required(false).required_unless_present_any(["oracle_command", "device"])))]
@@ -68,8 +66,7 @@ impl Origin {
 }
 
 pub fn stand_in(interface: Interface<f64>, input_shape: Vec<usize>) -> Model {
-    let blank = Layer::new(&vec![0.0; interface.inputs * interface.outputs], &vec![0.0; interface.outputs]);
-    Model { input_shape, ..Model::bare(Body::Linear(blank.expect("its sizes were checked")), Task::Unknown) }
+    Model::stand_in(interface.inputs, interface.outputs, input_shape)
 }
 
 /// Stands for the owner's own copy of a model.
@@ -154,7 +151,6 @@ impl Subject {
             }
             None => Victim::of_file(model, guard, seed).map_err(|error| anyhow!("{name}: {error}"))?.target,
         };
-        let victim = Victim::new(target);
-        Ok(if victim.offered() == Access::Label { Err(LABELS_ALONE.to_owned()) } else { Ok(victim) })
+        Ok(Ok(Victim::new(target)))
     }
 }

@@ -2,15 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use image::{ImageFormat, ImageReader};
+use image::{ImageEncoder, ImageFormat, ImageReader};
 use rayon::prelude::*;
-use weightspill_model::{Cell, Segment, Table};
+use weightspill_model::{Cell, Picture, Segment, Table};
 
 use crate::guard::guarded;
 use crate::limits::{TABLE_CELLS, TABLE_COLUMNS};
 use crate::{FileError, Problem};
 
 /// `features` is how many values the model takes, which says whether it wants grey, colour or transparency too.
+/// With none, the first image says.
 pub(crate) fn read(folder: &Path, features: usize) -> Result<Table, FileError> {
     let mut files = Vec::new();
     for class in entries(folder)?.into_iter().filter(|path| path.is_dir()) {
@@ -31,6 +32,7 @@ pub(crate) fn read(folder: &Path, features: usize) -> Result<Table, FileError> {
     };
     let first = decode(first)?;
     let (height, width) = (first.height() as usize, first.width() as usize);
+    let features = if features == 0 { height * width * if first.color().has_color() { 3 } else { 1 } } else { features };
     let channels = [1, 3, 4].into_iter().find(|channels| channels * height * width == features).ok_or_else(|| {
         Problem::invalid(
             format!("its images are {width} x {height}, and the model takes {features} values"),
@@ -71,6 +73,14 @@ pub(crate) fn read(folder: &Path, features: usize) -> Result<Table, FileError> {
     let segments = files.par_chunks(64).map(segment).collect::<Vec<_>>().into_iter().collect::<Result<_, _>>()?;
     let shape = vec![files.len(), height, width, channels];
     Ok(Table { segments, shape, ..Table::of_features(features, "folder") })
+}
+
+pub fn encode_png(Picture { width, height, pixels }: &Picture) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let encoder = image::codecs::png::PngEncoder::new(&mut bytes);
+    let written = encoder.write_image(pixels.as_flattened(), *width as u32, *height as u32, image::ExtendedColorType::Rgb8);
+    written.expect("memory takes any picture");
+    bytes
 }
 
 /// In order of name, without hidden ones.

@@ -3,6 +3,7 @@
 mod array;
 mod bare;
 mod c_source;
+mod checkpoints;
 mod data_file;
 mod delimited;
 mod emlearn;
@@ -31,10 +32,12 @@ mod stream;
 mod tflite;
 mod written;
 
+pub use checkpoints::CheckpointFolder;
 pub use data_file::read_tables;
 pub use error::{FileError, Problem};
+pub use images::encode_png;
 pub use model_file::{Format, FoundModel, ModelFile, hash_file, read_models};
 pub use onnx::writer::ReluStack;
-pub use output::{check_output, finish_writing, write_bytes, write_npy, write_onnx};
+pub use output::{check_output, finish_writing, write_bytes, write_graph, write_npy, write_onnx};
 pub use rewrite::{Original, Rewritten, Strip};
 pub use settings::{read_secret, read_text};

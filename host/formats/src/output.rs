@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use npyz::WriterBuilder;
+use weightspill_model::graph::Graph;
 
 use crate::onnx::writer::{ReluStack, encode};
 use crate::{FileError, Problem};
@@ -28,6 +29,11 @@ pub fn write_npy(path: &Path, inputs: &[&Path], shape: &[usize], values: &[f64])
 /// Writes dense layers as ONNX, likewise.
 pub fn write_onnx(path: &Path, inputs: &[&Path], stack: &ReluStack) -> Result<(), FileError> {
     write_bytes(path, inputs, &encode(stack))
+}
+
+/// Writes a network in floats as ONNX, likewise.
+pub fn write_graph(path: &Path, inputs: &[&Path], graph: &Graph) -> Result<(), FileError> {
+    write_bytes(path, inputs, &crate::onnx::export::encode(graph))
 }
 
 /// Writes any bytes, likewise.

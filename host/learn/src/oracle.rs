@@ -1,6 +1,5 @@
 //! A model file as a device would serve it: in the precision of its weights, with gradients in its inputs.
 
-use candle_core::{Device, Var};
 use rayon::prelude::*;
 use weightspill_core::algebra::Algebra;
 use weightspill_core::defend::Rounding;
@@ -10,9 +9,8 @@ use weightspill_core::{Matrix, Real};
 use weightspill_model::graph::Graph;
 use weightspill_model::{Body, KernelMachine, Model, Network};
 
-use crate::kernels::flat;
 use crate::outputs::batch_rows;
-use crate::{Error, Precision, Result, Runner};
+use crate::{Backend, Error, Precision, Result, Runner, Wanted, flat};
 
 /// Batches with less work than this stay on one thread.
 const LEAST_SHARED_WORK: usize = 1 << 21;
@@ -29,7 +27,7 @@ enum Engine<'a> {
     Doubles(Stack<f64>),
     Singles(Stack<f32>),
     Kernel(&'a KernelMachine),
-    Graph(&'a Graph, Runner<'a>),
+    Graph(&'a Graph, Box<Runner<'a>>),
 }
 
 struct Stack<T> {
@@ -92,15 +90,12 @@ fn run_kernel(
 fn run_graph(graph: &Graph, runner: &Runner, features: &[f64], pull: Pull) -> Result<[Vec<f64>; 2]> {
     let singles = |values: &[f64]| values.iter().map(|&value| value as f32).collect::<Vec<_>>();
     let widened = |tensor| Ok::<_, Error>(flat(tensor)?.into_iter().map(f64::from).collect::<Vec<_>>());
-    let shape = (features.len() / graph.nodes[0].size(), graph.nodes[0].size());
-    let rows = Var::from_vec(singles(features), shape, &Device::Cpu)?;
-    let results =
-        runner.run(&if pull.is_some() { rows.as_tensor().clone() } else { rows.detach() }, graph.output(), None)?;
-    let outputs = widened(&results)?;
+    let rows = Backend::CPU.tensor(singles(features), ((), graph.nodes[0].size()))?;
+    let tape = runner.record(&rows, graph.output(), if pull.is_some() { Wanted::Inputs } else { Wanted::Nothing })?;
+    let outputs = widened(&tape.results)?;
     let Some(pull) = pull else { return Ok([outputs, Vec::new()]) };
-    let slopes = candle_core::Tensor::from_vec(singles(&pull(&outputs)), results.shape(), &Device::Cpu)?;
-    let gradients = (&results * slopes)?.sum_all()?.backward()?;
-    Ok([outputs, gradients.get(&rows).map_or(Ok(vec![0.0; features.len()]), widened)?])
+    let gradients = tape.pull_back(&Backend::CPU.tensor(singles(&pull(&outputs)), ((),))?)?;
+    Ok([outputs, gradients[0].as_ref().map_or(Ok(vec![0.0; features.len()]), widened)?])
 }
 
 impl<'a, A: Algebra<f64> + Algebra<f32>> ModelOracle<'a, A> {
@@ -113,7 +108,7 @@ impl<'a, A: Algebra<f64> + Algebra<f32>> ModelOracle<'a, A> {
             Body::Linear(layer) => stack(Network::new(vec![layer.clone()], Vec::new())),
             Body::Network(network) => stack(network.clone()),
             Body::Kernel(machine) => Engine::Kernel(machine),
-            Body::Graph(graph) => Engine::Graph(graph, Runner::new(graph, Precision::Device)?),
+            Body::Graph(graph) => Engine::Graph(graph, Runner::new(graph, Precision::Device, &Backend::CPU)?.into()),
         };
         let (outputs, quantised) = match &model.body {
             Body::Graph(graph) => (model.body.outputs(), graph.nodes.iter().any(|node| node.finish.quantise.is_some())),

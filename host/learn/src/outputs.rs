@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 
-use candle_core::{Device, Tensor};
+use candle_core::Tensor;
 use rayon::prelude::*;
 use weightspill_core::algebra::Algebra;
 use weightspill_model::graph::{Graph, NodeId};
 use weightspill_model::{Body, Dataset, Model};
 
-use crate::kernels::flat;
-use crate::{Precision, Result, Runner};
+use crate::{Backend, Precision, Result, Runner, flat};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outputs {
@@ -37,7 +36,7 @@ pub fn evaluate_node(
     model: &Model,
     data: &Dataset,
 ) -> Result<Vec<f64>> {
-    let (runner, size, batch) = (Runner::new(graph, precision)?, graph.nodes[node].size(), batch_rows(graph));
+    let (runner, size, batch) = (Runner::new(graph, precision, &Backend::CPU)?, graph.nodes[node].size(), batch_rows(graph));
     let mut values = vec![0.0; data.rows() * size];
     values.par_chunks_mut(batch * size).enumerate().try_for_each(|(index, values)| {
         let rows = features(model, data, index * batch..index * batch + values.len() / size)?;
@@ -45,6 +44,17 @@ pub fn evaluate_node(
         Ok::<_, candle_core::Error>(())
     })?;
     Ok(values)
+}
+
+/// One node's values for rows of a graph's own inputs, in floats.
+pub fn run_rows(graph: &Graph, node: NodeId, rows: &[f32], backend: &Backend) -> Result<Vec<f32>> {
+    let (runner, width) = (Runner::new(graph, Precision::Float, backend)?, graph.nodes[0].size());
+    let run = |rows: &[f32]| flat(&runner.run(&backend.tensor(rows.to_vec(), ((), width))?, node, None)?);
+    let batches: candle_core::Result<Vec<_>> = match backend.has_kernels() {
+        true => rows.par_chunks(batch_rows(graph) * width).map(run).collect(),
+        false => rows.chunks(256 * width).map(run).collect(),
+    };
+    Ok(batches?.concat())
 }
 
 /// As many rows as keep the largest tensor in a core's own cache, and under the size at which candle starts
@@ -58,5 +68,5 @@ pub(crate) fn batch_rows(graph: &Graph) -> usize {
 pub(crate) fn features(model: &Model, data: &Dataset, rows: Range<usize>) -> candle_core::Result<Tensor> {
     let mut wide = Vec::with_capacity(rows.len() * model.features.width());
     model.features.evaluate(data.rows_from(rows.start).take(rows.len()), &mut wide);
-    Tensor::from_vec(wide.iter().map(|&value| value as f32).collect::<Vec<_>>(), (rows.len(), ()), &Device::Cpu)
+    Backend::CPU.tensor(wide.iter().map(|&value| value as f32).collect(), (rows.len(), ()))
 }

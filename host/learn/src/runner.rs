@@ -1,10 +1,13 @@
-use std::sync::{Arc, OnceLock};
+//! A graph run forwards on a batch, and its gradients taken backwards.
 
-use candle_core::{D, Device, Result, Tensor, Var};
-use weightspill_model::graph::{Arithmetic, Finish, Graph, Node, NodeId, Op, Window};
+use std::sync::OnceLock;
 
-use crate::kernels::{self, LayerKind, Packed, Sliding};
-use crate::lstm::lstm;
+use candle_core::{Result, Shape, Tensor};
+use weightspill_model::graph::{Finish, Graph, NodeId, Op};
+
+use crate::backend::{Backend, fuse};
+use crate::kernels::{Finisher, Packed};
+use crate::operators::{Call, Done, PullBack, pack};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Precision {
@@ -14,202 +17,149 @@ pub enum Precision {
     Float,
 }
 
+/// What a run keeps, to take gradients in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wanted {
+    Nothing,
+    Inputs,
+    Variables,
+    /// The variables, with batch normalisation by the batch's own moments.
+    Training,
+}
+
 /// A graph with its constants as tensors. It can run batches on several threads at once.
 pub struct Runner<'a> {
     graph: &'a Graph,
+    backend: Backend,
     precision: Precision,
     constants: Vec<Option<Tensor>>,
+    is_variable: Vec<bool>,
     /// The last node that uses each.
     last_uses: Vec<NodeId>,
     /// For each layer with no variables.
-    packed: Vec<OnceLock<Arc<Packed>>>,
+    packed: Vec<OnceLock<Packed>>,
 }
 
 /// Sees each layer's inputs.
 pub type Observer<'a> = &'a mut dyn FnMut(NodeId, &Tensor) -> Result<()>;
 
+/// One run, with what its gradients need.
+pub struct Tape {
+    /// `[rows, the node's size]`
+    pub results: Tensor,
+    /// Each batch normalisation's means and variances.
+    pub(crate) moments: Vec<(NodeId, [Tensor; 2])>,
+    backend: Backend,
+    nodes: usize,
+    steps: Vec<Step>,
+}
+
+struct Step {
+    node: NodeId,
+    /// Those that want a gradient, with their shapes.
+    inputs: Vec<Option<(NodeId, Shape)>>,
+    results: Tensor,
+    limits: [f32; 2],
+    pull_back: PullBack,
+}
+
 impl<'a> Runner<'a> {
-    pub fn new(graph: &'a Graph, precision: Precision) -> Result<Self> {
-        let tensor = |id| {
-            graph
-                .constant(id)
-                .map(|constant| Tensor::from_slice(&constant.values, &constant.shape[..], &Device::Cpu))
-                .transpose()
-        };
-        let constants = (0..graph.nodes.len()).map(tensor).collect::<Result<_>>()?;
-        let mut last_uses = vec![0; graph.nodes.len()];
-        graph
-            .nodes
-            .iter()
-            .enumerate()
-            .for_each(|(id, node)| node.inputs.iter().for_each(|&input| last_uses[input] = id));
-        Ok(Self { graph, precision, constants, last_uses, packed: vec![OnceLock::new(); graph.nodes.len()] })
+    pub fn new(graph: &'a Graph, precision: Precision, backend: &Backend) -> Result<Self> {
+        let count = graph.nodes.len();
+        let tensor = |id| graph.constant(id).map(|own| backend.tensor(own.values.to_vec(), &own.shape[..])).transpose();
+        let mut last_uses = vec![0; count];
+        for (id, node) in graph.nodes.iter().enumerate() {
+            node.inputs.iter().for_each(|&input| last_uses[input] = id);
+        }
+        Ok(Self {
+            graph,
+            backend: backend.clone(),
+            precision,
+            constants: (0..count).map(tensor).collect::<Result<_>>()?,
+            is_variable: vec![false; count],
+            last_uses,
+            packed: (0..count).map(|_| OnceLock::new()).collect(),
+        })
     }
 
-    /// Makes a constant a variable, so that gradients are taken in it.
-    pub fn variable(&mut self, node: NodeId) -> Result<Var> {
-        let Some(tensor) = &mut self.constants[node] else { candle_core::bail!("node {node} is no constant") };
-        let variable = Var::from_tensor(tensor)?;
-        *tensor = variable.as_tensor().clone();
-        Ok(variable)
+    pub fn constant(&self, node: NodeId) -> &Tensor {
+        self.constants[node].as_ref().expect("the node is a constant")
+    }
+
+    /// Gives a constant new values and makes it a variable, so that gradients are taken in it.
+    pub fn set(&mut self, node: NodeId, values: Tensor) {
+        (self.constants[node], self.is_variable[node]) = (Some(values), true);
     }
 
     /// A node's values for rows `[count, inputs]`, as `[count, its size]`.
-    pub fn run(&self, rows: &Tensor, wanted: NodeId, mut observer: Option<Observer>) -> Result<Tensor> {
-        let (count, mut values) = (rows.dim(0)?, self.constants.clone());
-        for (id, node) in self.graph.nodes[..=wanted].iter().enumerate().filter(|&(id, _)| self.constants[id].is_none())
-        {
-            let inputs: Vec<&Tensor> =
-                node.inputs.iter().map(|&input| values[input].as_ref().expect("inputs come first")).collect();
-            let finish =
-                if self.precision == Precision::Device { node.finish.clone() } else { node.finish.unquantised() };
-            let shape = [&[count], &node.shape[..]].concat();
-            let results = match &node.op {
-                op if op.is_layer() => {
-                    observer.iter_mut().try_for_each(|observe| observe(id, inputs[0]))?;
-                    self.layer(id, &inputs, &finish)?
-                }
-                Op::Arithmetic(Arithmetic::Add) if inputs.iter().all(|input| input.dims() == shape) => {
-                    kernels::add(inputs[0], inputs[1], &finish)?
-                }
-                Op::Lstm { cell_limit } => {
-                    lstm([&inputs[0].flatten_to(1)?, inputs[1], inputs[2], inputs[3]], *cell_limit, &finish)?
-                }
-                Op::Input => kernels::finish(rows.clone(), &finish)?,
-                _ => kernels::finish(self.operate(node, &inputs, count)?, &finish)?,
+    pub fn run(&self, rows: &Tensor, node: NodeId, observer: Option<Observer>) -> Result<Tensor> {
+        Ok(self.forward(rows, node, Wanted::Nothing, observer)?.results)
+    }
+
+    pub fn record(&self, rows: &Tensor, node: NodeId, wanted: Wanted) -> Result<Tape> {
+        self.forward(rows, node, wanted, None)
+    }
+
+    fn forward(&self, rows: &Tensor, last: NodeId, wanted: Wanted, mut observer: Option<Observer>) -> Result<Tape> {
+        let (&Self { graph, ref backend, .. }, count, mut values) = (self, rows.dim(0)?, self.constants.clone());
+        let in_variables = matches!(wanted, Wanted::Variables | Wanted::Training);
+        let mut is_tracked: Vec<bool> = self.is_variable.iter().map(|&own| own && in_variables).collect();
+        (values[0], is_tracked[0]) = (Some(rows.clone()), wanted == Wanted::Inputs);
+        let (mut steps, mut moments) = (Vec::new(), Vec::new());
+        for (id, node) in graph.nodes[..=last].iter().enumerate().filter(|&(id, _)| self.constants[id].is_none()) {
+            let sources = if node.op == Op::Input { &[0] } else { &node.inputs[..] };
+            let finish = if self.precision == Precision::Device { node.finish.clone() } else { node.finish.unquantised() };
+            let is_fixed = backend.has_kernels() && node.op.is_layer() && !sources.iter().any(|&own| self.is_variable[own]);
+            let call = Call {
+                backend,
+                graph,
+                node,
+                finish: &finish,
+                count,
+                inputs: sources.iter().map(|&input| values[input].clone().expect("inputs come first")).collect(),
+                wanted: sources.iter().map(|&input| is_tracked[input]).collect(),
+                packed: is_fixed.then(|| self.packed[id].get_or_init(|| pack(graph, node, self.precision))),
+                normalises: wanted == Wanted::Training,
             };
-            values[id] = Some(results.reshape(shape)?);
+            observer.iter_mut().filter(|_| node.op.is_layer()).try_for_each(|observe| observe(id, &call.inputs[0]))?;
+            let Done { results, pull_back, moments: own } = call.run()?;
+            let results = results.reshape([&[count], &node.shape[..]].concat())?;
+            moments.extend(own.map(|own| (id, own)));
+            if call.wanted.contains(&true) {
+                let input = |(&id, input): (&NodeId, &Tensor)| is_tracked[id].then(|| (id, input.shape().clone()));
+                let (inputs, limits) = (sources.iter().zip(&call.inputs).map(input).collect(), Finisher::new(&finish).limits);
+                steps.push(Step { node: id, inputs, results: results.clone(), limits, pull_back });
+                is_tracked[id] = true;
+            }
+            values[id] = Some(results);
             node.inputs.iter().filter(|&&input| self.last_uses[input] == id).for_each(|&input| values[input] = None);
         }
-        values.swap_remove(wanted).expect("it was just computed").reshape((count, ()))
-    }
-
-    /// How a node's window slides over its input, here with this many channels.
-    fn sliding(&self, node: &Node, window: Window, channels: usize) -> Sliding {
-        let images = &self.graph.nodes[node.inputs[0]].shape;
-        Sliding::new(window, [images[1], images[2]], channels)
-    }
-
-    fn pack(&self, layer: &Node) -> Packed {
-        let [weights, biases] =
-            [1, 2].map(|place| self.graph.constant(layer.inputs[place]).expect("a layer's parameters are constants"));
-        let mut source = &self.graph.nodes[layer.inputs[0]];
-        let channels = source.shape[source.shape.len() - 1];
-        while matches!(source.op, Op::Reshape | Op::Transpose(_) | Op::Pad(_)) && source.finish == Finish::NONE {
-            source = &self.graph.nodes[source.inputs[0]];
-        }
-        match (&source.finish.quantise, &weights.steps) {
-            (Some(inputs), Some(steps))
-                if self.precision == Precision::Device && !matches!(layer.op, Op::Depthwise(_)) =>
-            {
-                Packed::quantised(inputs, [&weights.values, steps, &biases.values], channels)
-            }
-            _ => Packed::floats(&weights.values, &biases.values),
-        }
-    }
-
-    fn layer(&self, id: NodeId, inputs: &[&Tensor], finish: &Finish) -> Result<Tensor> {
-        let (node, rows, weights, biases) = (&self.graph.nodes[id], inputs[0], inputs[1], inputs[2]);
-        let is_fixed = !weights.is_variable() && !biases.is_variable();
-        let packed = is_fixed.then(|| self.packed[id].get_or_init(|| self.pack(node).into()).clone());
-        let (channels, outputs) = (rows.dim(D::Minus1)?, biases.elem_count());
-        match node.op {
-            Op::Convolution(window) | Op::Depthwise(window) if weights.rank() == 4 || channels == 1 => kernels::layer(
-                LayerKind::Convolution,
-                self.sliding(node, window, channels),
-                finish,
-                [rows, weights, biases],
-                packed,
-            ),
-            Op::Depthwise(window) => {
-                let repeated = match outputs / channels {
-                    1 => rows.clone(),
-                    times => rows.reshape(((), 1))?.broadcast_as((rows.elem_count(), times))?,
-                };
-                kernels::layer(
-                    LayerKind::Depthwise,
-                    self.sliding(node, window, outputs),
-                    finish,
-                    [&repeated, weights, biases],
-                    packed,
-                )
-            }
-            _ => dense([rows, weights, biases], finish, packed),
-        }
-    }
-
-    /// Any operator but a layer. Axes move up by one for the batch.
-    fn operate(&self, node: &Node, inputs: &[&Tensor], count: usize) -> Result<Tensor> {
-        let first = inputs[0];
-        // An operand with the node's number of axes, after a batch axis that is 1 for a constant.
-        let aligned = |index: usize| {
-            let own = &self.graph.nodes[node.inputs[index]];
-            let batch = if self.constants[node.inputs[index]].is_some() { 1 } else { count };
-            inputs[index].reshape([&[batch], &vec![1; node.shape.len() - own.shape.len()][..], &own.shape].concat())
-        };
-        match &node.op {
-            Op::MaxPool(window) => kernels::pool(self.sliding(node, *window, node.shape[3]), None, first),
-            Op::AveragePool { window, counts_padding } => {
-                kernels::pool(self.sliding(node, *window, node.shape[3]), Some(*counts_padding), first)
-            }
-            Op::Mean(axes) => axes.iter().try_fold(first.clone(), |tensor, axis| tensor.mean_keepdim(axis + 1)),
-            Op::Arithmetic(Arithmetic::Add) => aligned(0)?.broadcast_add(&aligned(1)?),
-            Op::Arithmetic(Arithmetic::Subtract) => aligned(0)?.broadcast_sub(&aligned(1)?),
-            Op::Arithmetic(Arithmetic::Multiply) => aligned(0)?.broadcast_mul(&aligned(1)?),
-            Op::Arithmetic(Arithmetic::Divide) => aligned(0)?.broadcast_div(&aligned(1)?),
-            Op::BatchNorm => first.broadcast_mul(&aligned(1)?)?.broadcast_add(&aligned(2)?),
-            Op::Pad(zeros) => (1..)
-                .zip(zeros)
-                .try_fold(first.clone(), |tensor, (axis, &[before, after])| tensor.pad_with_zeros(axis, before, after)),
-            Op::Transpose(order) => {
-                first.permute([0].into_iter().chain(order.iter().map(|axis| axis + 1)).collect::<Vec<_>>())
-            }
-            Op::Slice(walks) => (1..).zip(walks).zip(&node.shape).try_fold(
-                first.clone(),
-                |tensor, ((axis, &[start, step]), &length)| {
-                    if step == 1 {
-                        return tensor.narrow(axis, start, length);
-                    }
-                    let places =
-                        Tensor::from_iter((0..length).map(|index| (start + index * step) as u32), tensor.device())?;
-                    tensor.contiguous()?.index_select(&places, axis)
-                },
-            ),
-            Op::Concatenate(axis) => {
-                let whole = |index: usize| {
-                    aligned(index)?.broadcast_as([&[count], &self.graph.nodes[node.inputs[index]].shape[..]].concat())
-                };
-                Tensor::cat(&(0..inputs.len()).map(whole).collect::<Result<Vec<_>>>()?, axis + 1)
-            }
-            Op::LeakyRelu(slope) => {
-                kernels::finish(first.clone(), &Finish::RELU)?.affine(f64::from(1.0 - slope), 0.0)?
-                    + first.affine(f64::from(*slope), 0.0)?
-            }
-            Op::Sigmoid => sigmoid(first),
-            Op::Tanh => first.tanh(),
-            Op::Softmax | Op::LogSoftmax => {
-                let below = first.broadcast_sub(&first.detach().max_keepdim(D::Minus1)?)?;
-                let logarithms = below.broadcast_sub(&below.exp()?.sum_keepdim(D::Minus1)?.log()?)?;
-                if node.op == Op::Softmax { logarithms.exp() } else { Ok(logarithms) }
-            }
-            _ => Ok(first.clone()),
-        }
+        let results = values.swap_remove(last).expect("it was just computed").reshape((count, ()))?;
+        Ok(Tape { results, moments, backend: backend.clone(), nodes: graph.nodes.len(), steps })
     }
 }
 
-/// A dense layer is a convolution with a window of one over an image of all the rows. The results are flat.
-pub(crate) fn dense(inputs: [&Tensor; 3], finish: &Finish, packed: Option<Arc<Packed>>) -> Result<Tensor> {
-    let width = inputs[1].dim(0)?;
-    kernels::layer(
-        LayerKind::Convolution,
-        Sliding::new(Window::SINGLE, [inputs[0].elem_count() / width, 1], width),
-        finish,
-        inputs,
-        packed,
-    )
-}
-
-/// Through `tanh`, whose gradient does not overflow.
-pub(crate) fn sigmoid(scores: &Tensor) -> Result<Tensor> {
-    scores.affine(0.5, 0.0)?.tanh()?.affine(0.5, 0.5)
+impl Tape {
+    /// From the gradient in the results to that in each wanted node, by its number; the input is node 0.
+    /// It passes straight through any rounding.
+    pub fn pull_back(&self, slopes: &Tensor) -> Result<Vec<Option<Tensor>>> {
+        let (backend, mut found) = (&self.backend, vec![None; self.nodes]);
+        self.steps.last().into_iter().for_each(|last| found[last.node] = Some(slopes.clone()));
+        for Step { node, inputs, results, limits, pull_back } in self.steps.iter().rev() {
+            let Some(slopes): Option<Tensor> = found[*node].take() else { continue };
+            let (mut slopes, [low, high]) = (slopes.reshape(results.shape())?, *limits);
+            if *limits != Finish::NONE.clamp {
+                [slopes] = fuse!(backend, [slope = &slopes, result = results] => [slope * result.within(low, high)])?;
+            }
+            for (input, gradient) in inputs.iter().zip(pull_back(&slopes)?) {
+                let Some(((input, shape), gradient)) = input.as_ref().zip(gradient) else { continue };
+                let mut gradient = gradient.reshape(shape)?;
+                if let Some(earlier) = &found[*input] {
+                    [gradient] = fuse!(backend, [own = &gradient, earlier = earlier] => [own + earlier])?;
+                }
+                found[*input] = Some(gradient);
+            }
+        }
+        Ok(found)
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use candle_core::{Device, Tensor, Var};
+use candle_core::Tensor;
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 use rayon::prelude::*;
@@ -10,9 +10,9 @@ use weightspill_core::hyper::{RowLoss, merge};
 use weightspill_model::graph::{Graph, NodeId, Op, by_output};
 use weightspill_model::{Dataset, Model};
 
-use crate::kernels::{Sliding, flat};
+use crate::kernels::Sliding;
 use crate::outputs::{batch_rows, features};
-use crate::{Precision, Result, Runner};
+use crate::{Backend, Precision, Result, Runner, Wanted, flat};
 
 /// The rows are dealt into this many groups, whose scatter shows how much the gradient owes to chance.
 pub const GROUPS: usize = 8;
@@ -34,10 +34,8 @@ pub fn set_parameters(graph: &mut Graph, layer: NodeId, parameters: &[f64]) {
     let [weights, biases] = [1, 2].map(|place| graph.nodes[layer].inputs[place]);
     let width = parameters.len() / graph.nodes[biases].size();
     for (node, columns) in [(weights, 0..width - 1), (biases, width - 1..width)] {
-        if let Op::Constant(constant) = &mut graph.nodes[node].op {
-            let column = |column: usize| parameters[column..].iter().step_by(width).map(|&value| value as f32);
-            (constant.values, constant.steps) = (columns.flat_map(column).collect(), None);
-        }
+        let column = |column: usize| parameters[column..].iter().step_by(width).map(|&value| value as f32);
+        graph.set_values(node, columns.flat_map(column).collect());
     }
 }
 
@@ -49,23 +47,19 @@ pub fn gradients(
     data: &Dataset,
     loss: RowLoss<f64>,
 ) -> Result<(Vec<LayerEvidence>, f64)> {
-    let mut runner = Runner::new(graph, Precision::Float)?;
-    let mut variables = |&layer: &NodeId| {
-        Ok([runner.variable(graph.nodes[layer].inputs[1])?, runner.variable(graph.nodes[layer].inputs[2])?])
-    };
-    let variables: Vec<[Var; 2]> = layers.iter().map(&mut variables).collect::<Result<_>>()?;
+    let mut runner = Runner::new(graph, Precision::Float, &Backend::CPU)?;
+    let variables: Vec<[NodeId; 2]> = layers.iter().map(|&layer| [1, 2].map(|place| graph.nodes[layer].inputs[place])).collect();
+    variables.iter().flatten().for_each(|&node| runner.set(node, runner.constant(node).clone()));
     let batch = batch_rows(graph).min(data.rows().div_ceil(4 * GROUPS));
     let sum_group = |group: usize| {
         let mut sums: Vec<[Vec<f32>; 2]> =
-            variables.iter().map(|pair| pair.each_ref().map(|variable| vec![0.0; variable.elem_count()])).collect();
+            variables.iter().map(|pair| pair.map(|variable| vec![0.0; graph.nodes[variable].size()])).collect();
         let mut total = 0.0;
         for first in (group * batch..data.rows()).step_by(GROUPS * batch) {
-            let (pulled, value) =
-                pulled_loss(&runner, graph, model, data, first..data.rows().min(first + batch), loss)?;
-            let found = pulled.backward()?;
+            let (found, value) = batch_gradients(&runner, graph, model, data, first..data.rows().min(first + batch), loss)?;
             total += value;
             for (sum, variable) in sums.iter_mut().flatten().zip(variables.iter().flatten()) {
-                found.get(variable).map(flat).transpose()?.into_iter().for_each(|gradient| merge(sum, &gradient));
+                found[*variable].as_ref().map(flat).transpose()?.into_iter().for_each(|gradient| merge(sum, &gradient));
             }
         }
         Ok((sums, total))
@@ -74,37 +68,35 @@ pub fn gradients(
     let evidence = |(index, &node): (usize, &NodeId)| {
         let gradients = groups.iter().flat_map(|(sums, _)| by_output(&sums[index][0], &sums[index][1])).collect();
         let parameters = graph.parameters(node);
-        LayerEvidence { node, width: parameters.len() / variables[index][1].elem_count(), parameters, gradients }
+        LayerEvidence { node, width: parameters.len() / graph.nodes[variables[index][1]].size(), parameters, gradients }
     };
     Ok((layers.iter().enumerate().map(evidence).collect(), groups.iter().map(|(_, total)| total).sum()))
 }
 
-/// A number with the loss's gradient: the scores times the loss's derivatives in them, which the core supplies.
-/// And the loss itself.
-fn pulled_loss(
+/// The loss's gradient in each variable, and the loss itself. The core supplies its derivatives in the scores.
+fn batch_gradients(
     runner: &Runner,
     graph: &Graph,
     model: &Model,
     data: &Dataset,
     rows: Range<usize>,
     loss: RowLoss<f64>,
-) -> Result<(Tensor, f64)> {
-    let scores = runner.run(&features(model, data, rows.clone())?, graph.link().1, None)?;
+) -> Result<(Vec<Option<Tensor>>, f64)> {
+    let tape = runner.record(&features(model, data, rows.clone())?, graph.link().1, Wanted::Variables)?;
     let (outputs, mut slopes) =
-        (scores.dim(1)?, flat(&scores.detach())?.into_iter().map(f64::from).collect::<Vec<_>>());
+        (tape.results.dim(1)?, flat(&tape.results)?.into_iter().map(f64::from).collect::<Vec<_>>());
     let (mut curvatures, mut value) = (vec![0.0; loss.loss.pair_count(outputs)], 0.0);
     for (slopes, row) in slopes.chunks_exact_mut(outputs).zip(data.rows_from(rows.start)) {
         value += loss.value(slopes, data.targets(row), data.weight(row))?;
         loss.differentiate(slopes, data.targets(row), data.weight(row), &mut curvatures)?;
     }
-    let slopes =
-        Tensor::from_iter(slopes.into_iter().map(|slope| slope as f32), &Device::Cpu)?.reshape(scores.shape())?;
-    Ok(((scores * slopes)?.sum_all()?, value))
+    let slopes = Backend::CPU.tensor(slopes.into_iter().map(|slope| slope as f32).collect(), ((),))?;
+    Ok((tape.pull_back(&slopes)?, value))
 }
 
 /// For each layer, the mean of `x x'` over its windows, each with a 1 appended; empty where that is not taken.
 pub fn input_moments(graph: &Graph, layers: &[NodeId], model: &Model, data: &Dataset) -> Result<Vec<Vec<f64>>> {
-    let (runner, batch) = (Runner::new(graph, Precision::Float)?, batch_rows(graph));
+    let (runner, batch) = (Runner::new(graph, Precision::Float, &Backend::CPU)?, batch_rows(graph));
     let mut sums = vec![Vec::new(); layers.len()];
     for first in (0..data.rows()).step_by(batch) {
         let mut observe = |node: NodeId, inputs: &Tensor| {

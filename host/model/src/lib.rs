@@ -2,9 +2,11 @@
 
 mod bind;
 mod change;
+pub mod checkpoint;
 mod dataset;
 pub mod formulas;
 pub mod graph;
+mod image;
 mod layer;
 mod model;
 pub mod progress;
@@ -12,9 +14,10 @@ mod storage;
 mod table;
 mod written;
 
-pub use bind::{BindError, Binding, Problem as BindProblem, Windows, bind_inputs, bind_labelled, find_class};
+pub use bind::{BindError, Binding, Problem as BindProblem, Windows, bind_inputs, bind_labelled, find_class, stand_in_for};
 pub use change::{Change, Grid, Trained};
 pub use dataset::{BLOCK_ROWS, Dataset, Labels};
+pub use image::{ImageShape, Picture};
 pub use layer::Layer;
 pub use model::{Body, Input, InputKind, KernelMachine, Model, Network, Task};
 pub use storage::Storage;

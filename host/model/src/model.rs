@@ -215,6 +215,12 @@ impl Model {
         }
     }
 
+    /// A model of these sizes that holds nothing, to bind data to.
+    pub fn stand_in(inputs: usize, outputs: usize, input_shape: Vec<usize>) -> Self {
+        let blank = Layer::new(&vec![0.0; inputs * outputs], &vec![0.0; outputs]).expect("it has inputs and outputs");
+        Self { input_shape, ..Self::bare(Body::Linear(blank), Task::Unknown) }
+    }
+
     /// A network that takes plain numbers.
     pub fn of_graph(graph: Graph) -> Self {
         let (link, input_shape) = (graph.link().0, graph.nodes[0].shape.iter().copied().skip(1).collect());

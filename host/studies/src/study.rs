@@ -4,11 +4,34 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_audit::chart::Chart;
 
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    File(#[from] weightspill_formats::FileError),
+    #[error(transparent)]
+    Bind(#[from] weightspill_model::BindError),
+    #[error("{0}: it is not the published file, which has {1} columns with no empty cell")]
+    Layout(String, usize),
+    #[error("{0}: it holds none of the data sets, such as {1}; docs/commands.md lists them")]
+    Missing(String, &'static str),
+    #[error(transparent)]
+    Solve(#[from] weightspill_solve::Error),
+    #[error(transparent)]
+    Core(#[from] weightspill_core::Error),
+    #[error(transparent)]
+    Learn(#[from] weightspill_learn::Error),
+    #[error(transparent)]
+    Store(#[from] weightspill_model::checkpoint::StoreError),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
 #[derive(Default)]
 pub struct Study {
     pub claims: Vec<Claim>,
     /// Each with a name for its file.
     pub charts: Vec<(String, Chart)>,
+    pub pictures: Vec<(String, weightspill_model::Picture)>,
     /// Where the experiment differs from the paper's.
     pub notes: Vec<String>,
 }

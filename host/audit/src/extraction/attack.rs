@@ -1,7 +1,5 @@
 //! One attack under one kind of access, and its measurement.
 
-use schemars::JsonSchema;
-use serde::Serialize;
 use weightspill_core::extract::{
     self, Access, Counted, Ending, Interface, Method, Oracle, Reading, Recovered, Refusal, Replica, Settings,
 };
@@ -9,8 +7,8 @@ use weightspill_solve::Faer;
 
 use super::frame::{Frame, Framed};
 use super::measure::{Fresh, Measures, measure};
-use super::normalised;
 use super::stolen::Stolen;
+use super::{Copied, Extraction, normalised};
 
 /// The most units in a layer, and the most numbers in their weights, that there is room for by default.
 const MOST_UNITS: usize = 2048;
@@ -42,34 +40,12 @@ pub struct Plan<'a> {
     /// How many fresh random inputs measure the copy. With none, real rows are not asked about either.
     pub verify: usize,
     pub seed: u64,
-    /// Real rows, of which the attacker learns only each input's mean and range.
+    /// Real rows. An exact attack learns only each input's mean and range from them; distillation asks about them.
     pub ranges: &'a [f64],
     /// Real rows that the attack never sees, to judge the copy on.
     pub holdout: &'a [f64],
     /// Whether outputs that are no probabilities stand for classes all the same.
     pub classifies: bool,
-}
-
-#[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Extraction {
-    pub access: Access,
-    /// The attack ran to its end, and fresh points bear the copy out.
-    pub exact: bool,
-    pub queries: u64,
-    /// Those spent only on measuring the copy.
-    pub verification_queries: u64,
-    pub hidden_units: usize,
-    pub hidden_layers: Vec<usize>,
-    pub outputs: Reading,
-    #[serde(flatten)]
-    pub measures: Measures,
-    pub ending: Ending,
-    /// Why the copy is not exact, or how it was found to be.
-    pub reason: String,
-    #[serde(skip)]
-    pub copy: Stolen,
-    #[serde(skip)]
-    pub failure: Option<Failure>,
 }
 
 /// The error under which a copy is exact: a little above what the victim's own rounding allows.
@@ -176,6 +152,7 @@ fn judge(
         _ => Some(failure.as_ref().map_or(ending.to_string(), |failure| format!("{ending}: {}", failure.message))),
     };
     Extraction {
+        method: if plan.method == Method::Exact { super::Method::Exact } else { super::Method::Paper },
         access: plan.access,
         exact: doubt.is_none(),
         queries,
@@ -186,7 +163,8 @@ fn judge(
         measures,
         ending,
         reason: doubt.unwrap_or_else(|| "the copy agrees with the victim at every fresh point".to_owned()),
-        copy,
+        distilled: None,
+        copy: Copied::Recovered(copy),
         failure,
     }
 }

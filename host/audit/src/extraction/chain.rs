@@ -6,8 +6,7 @@ use weightspill_core::model::Activation;
 use weightspill_model::formulas::Formulas;
 use weightspill_model::{Body, Dataset, Labels, Link, Model, Network, Task};
 
-use super::attack::Extraction;
-use super::stolen::Stolen;
+use super::{Copied, Extraction, Stolen};
 use crate::data_fit::{DataFit, Moments};
 use crate::hyperparameters::{self, Options, Training, UnknownClass};
 use crate::{Details, Finding, Verdict};
@@ -108,7 +107,7 @@ pub fn chain(
         extraction.exact || extraction.measures.max_relative_error.is_some_and(|error| error < MOST_ERROR)
     };
     let usable = extraction.filter(is_close).filter(|extraction| extraction.access.has_values());
-    let Some(Extraction { copy, .. }) = usable else {
+    let Some(Extraction { copy: Copied::Recovered(copy), .. }) = usable else {
         return hyperparameters::check(
             Err("queries gave no close copy, with its intercepts, to read the weights from"),
             None,

@@ -45,10 +45,10 @@ pub(super) struct Fresh<'a> {
 }
 
 /// The victim's answers and the copy's, `width` to a row.
-struct Answers {
-    truth: Vec<f64>,
-    copied: Vec<f64>,
-    width: usize,
+pub(super) struct Answers {
+    pub truth: Vec<f64>,
+    pub copied: Vec<f64>,
+    pub width: usize,
 }
 
 impl Answers {
@@ -65,7 +65,24 @@ impl Answers {
         differences.max_by(f64::total_cmp).map_or(0.0, |largest| if largest.is_finite() { largest } else { f64::MAX })
     }
 
-    fn agreement(&self, classifies: bool, reading: Reading) -> Agreement {
+    /// The largest difference over the outputs' range.
+    pub fn relative_error(&self) -> Option<f64> {
+        let range = range(std::slice::from_ref(self));
+        (range > 0.0).then(|| (self.difference() / range).min(f64::MAX))
+    }
+
+    /// How far each of the copy's outputs usually falls short.
+    pub fn offsets(&self) -> Vec<f64> {
+        let copied = |output| self.copied.iter().skip(output).step_by(self.width);
+        let of_output = |output| median(self.column(output).zip(copied(output)).map(|(truth, copied)| truth - copied).collect());
+        (0..self.width).map(of_output).collect()
+    }
+
+    pub fn shift(&mut self, offsets: &[f64]) {
+        self.copied.iter_mut().zip(offsets.iter().cycle()).for_each(|(copied, offset)| *copied += offset);
+    }
+
+    pub fn agreement(&self, classifies: bool, reading: Reading) -> Agreement {
         let rows = self.truth.len() / self.width;
         let pairs = || self.truth.chunks_exact(self.width).zip(self.copied.chunks_exact(self.width));
         let threshold = if reading == Reading::Sigmoid { 0.5 } else { 0.0 };
@@ -164,20 +181,8 @@ pub(super) fn measure(oracle: &mut dyn Oracle<f64>, copy: &Stolen, fresh: &Fresh
 
     let has_values = interface.access.has_values();
     if fresh.is_floating && has_values {
-        let offsets: Vec<f64> = (0..sets[0].width)
-            .map(|output| {
-                median(
-                    sets[0]
-                        .column(output)
-                        .zip(sets[0].copied.iter().skip(output).step_by(sets[0].width))
-                        .map(|(truth, copied)| truth - copied)
-                        .collect(),
-                )
-            })
-            .collect();
-        sets.iter_mut().for_each(|set| {
-            set.copied.iter_mut().zip(offsets.iter().cycle()).for_each(|(copied, offset)| *copied += offset)
-        });
+        let offsets = sets[0].offsets();
+        sets.iter_mut().for_each(|set| set.shift(&offsets));
     }
     // Random inputs can all fall in one class, where probabilities hardly vary.
     let shared = copy.reading.saturates().then(|| range(&sets));

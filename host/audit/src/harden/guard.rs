@@ -10,7 +10,7 @@ use weightspill_model::{Dataset, Labels};
 
 use super::{Error, Result};
 use crate::chart::{Axis, Chart, Stroke};
-use crate::extraction::{self, Extraction, Plan, Victim};
+use crate::extraction::{self, Distilling, Extraction, Plan, Victim};
 
 /// The finest rounding that is tried keeps this many digits of the outputs' spread.
 const MOST_DIGITS: i32 = 4;
@@ -43,7 +43,7 @@ fn answers(oracle: &mut dyn Oracle<f64>, rows: &[f64]) -> Result<Vec<f64>> {
 pub fn sweep<V: Victim>(
     behind: impl Fn(Guard) -> V,
     base: Guard,
-    plan: &Plan,
+    (plan, how): (&Plan, &Distilling),
     data: &Dataset,
     threshold: f64,
     max_loss: f64,
@@ -75,11 +75,15 @@ pub fn sweep<V: Victim>(
         guards.push(Guard { noise: (0.5 * 10f64.powi(-places)) as f32, ..rounded });
     }
     let attempt = |guard: Guard| {
-        let attack = extraction::extract(&mut behind(guard), plan)?;
+        let mut attack = extraction::extract(&mut behind(guard), plan)?;
+        if !attack.is_a_copy(extraction::USUAL_AGREEMENT) {
+            let plan = Plan { budget: plan.budget.min(extraction::USUAL_QUERIES), ..*plan };
+            attack = extraction::distill(&mut behind(guard), &plan, how)?;
+        }
         Ok(Tried { guard, cost: cost(&shown(guard)?), leaks: attack.is_a_copy(extraction::USUAL_AGREEMENT), attack })
     };
     let tried = Progress::over("guards", guards).map(attempt).collect::<Result<Vec<_>>>()?;
-    // Our attack stops early on rough answers, and a patient one gains with every digit. So the coarsest is taken.
+    // A patient attacker gains with every digit, so the coarsest is taken.
     let affordable = || (0..tried.len()).rev().filter(|&place| tried[place].cost <= max_loss);
     let chosen = affordable().find(|&place| !tried[place].leaks).or(affordable().next()).unwrap_or(0);
     Ok(Sweep { tried, chosen })

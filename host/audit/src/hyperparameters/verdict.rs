@@ -58,6 +58,7 @@ fn finding(
         notes,
         details,
         charts: Vec::new(),
+        samples: None,
     }
 }
 

@@ -6,6 +6,8 @@ pub mod extract;
 pub mod harden;
 pub mod inspect;
 pub mod predict;
+pub mod reconstruct;
 pub mod reproduce;
 pub mod setup;
+pub mod train;
 pub mod vectors;

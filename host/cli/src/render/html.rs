@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use weightspill_audit::{Finding, Verdict};
-use weightspill_formats::hash_file;
+use weightspill_formats::{encode_png, hash_file};
 
 use super::{Audit, Audits, answer, question};
 use crate::findings::evidence;
@@ -44,6 +45,12 @@ fn section(number: usize, finding: &Finding) -> Markup {
             h3 { span.sentence { (check) } " " (badge(finding.verdict)) }
             (facts(evidence(finding)))
             div.plots { @for chart in &finding.charts { figure role="img" aria-label=(chart.title) { (PreEscaped(plot::svg(chart))) } } }
+            @if let Some(picture) = &finding.samples {
+                figure {
+                    img alt="Rebuilt images, each above its training image" src={ "data:image/png;base64," (BASE64_STANDARD.encode(encode_png(picture))) };
+                    figcaption { "Rebuilt images, each above its training image. This page holds training data." }
+                }
+            }
         }
     }
 }

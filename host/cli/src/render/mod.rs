@@ -21,6 +21,8 @@ pub use sarif::sarif;
 pub struct Audit {
     pub version: &'static str,
     pub seed: u64,
+    /// Where any network was trained.
+    pub backend: &'static str,
     pub model: Origin,
     #[serde(skip)]
     pub description: Option<String>,
@@ -121,6 +123,7 @@ fn question(check: Check) -> &'static str {
         Check::Hyperparameters => "Can the training settings be read from the weights?",
         Check::Disclosure => "Does the file simply state what it should not?",
         Check::Extraction => "Can the model be copied by asking it questions?",
+        Check::Reconstruction => "Can training images be rebuilt from the weights?",
     }
 }
 

@@ -1,6 +1,7 @@
 //! ONNX and ONNX-ML.
 
 mod constants;
+pub(crate) mod export;
 mod external;
 mod network;
 mod proto;

@@ -1,4 +1,4 @@
-//! A stack of dense layers with ReLU between them, as ONNX.
+//! Writing ONNX, a node at a time.
 
 use prost::Message;
 use weightspill_core::extract::Reading;
@@ -7,13 +7,73 @@ use weightspill_model::{Layer, Link};
 use super::proto::*;
 
 const IR_VERSION: i64 = 8;
-/// The first in which onnxruntime runs all of these in double precision.
+/// The first in which onnxruntime runs a stack's operators in double precision.
 const OPSET: i64 = 14;
-const FLOAT: i32 = 1;
+pub(super) const FLOAT: i32 = 1;
+const INT64: i32 = 7;
 const DOUBLE: i32 = 11;
-/// `AttributeProto.AttributeType`'s value for one integer.
-const INT: i32 = 2;
+pub(super) const INPUT: &str = "input";
 
+#[derive(Default)]
+pub(super) struct Writer(GraphProto);
+
+// The numbers are `AttributeProto.AttributeType`'s.
+pub(super) fn float(name: &str, value: f32) -> Attribute {
+    Attribute { name: name.into(), float: Some(value), kind: 1, ..Default::default() }
+}
+
+pub(super) fn int(name: &str, value: i64) -> Attribute {
+    Attribute { name: name.into(), int: Some(value), kind: 2, ..Default::default() }
+}
+
+pub(super) fn ints(name: &str, values: &[usize]) -> Attribute {
+    Attribute { name: name.into(), ints: values.iter().map(|&value| value as i64).collect(), kind: 7, ..Default::default() }
+}
+
+impl Writer {
+    /// The name of its output.
+    pub fn add(&mut self, operator: &str, inputs: &[&str], attribute: Vec<Attribute>) -> String {
+        let name = format!("{}_{}", operator.to_lowercase(), self.0.node.len());
+        let (input, output) = (inputs.iter().map(|&input| input.to_owned()).collect(), vec![name.clone()]);
+        self.0.node.push(NodeProto { input, output, op_type: operator.into(), attribute, name: name.clone(), ..Default::default() });
+        name
+    }
+
+    fn tensor(&mut self, kind: &str, data_type: i32, dims: &[usize], raw_data: Vec<u8>) -> String {
+        let (name, dims) = (format!("{kind}_{}", self.0.initializer.len()), dims.iter().map(|&size| size as i64).collect());
+        self.0.initializer.push(TensorProto { name: name.clone(), dims, data_type, raw_data, ..Default::default() });
+        name
+    }
+
+    pub fn singles(&mut self, kind: &str, dims: &[usize], values: impl IntoIterator<Item = f32>) -> String {
+        self.tensor(kind, FLOAT, dims, values.into_iter().flat_map(f32::to_le_bytes).collect())
+    }
+
+    pub fn integers(&mut self, values: impl IntoIterator<Item = i64>) -> String {
+        let bytes: Vec<u8> = values.into_iter().flat_map(i64::to_le_bytes).collect();
+        self.tensor("sizes", INT64, &[bytes.len() / 8], bytes)
+    }
+
+    /// The last node gives the output. In the input's and output's shapes, zero stands for any number of rows.
+    pub fn finish(mut self, element: i32, shapes: [Vec<usize>; 2]) -> Vec<u8> {
+        self.0.node.last_mut().into_iter().for_each(|node| node.output = vec!["output".into()]);
+        let [input, output] = [(INPUT, &shapes[0]), ("output", &shapes[1])].map(|(name, shape)| {
+            let axis = |&size: &usize| Dimension { value: size as i64, symbol: if size == 0 { "rows" } else { "" }.into() };
+            let tensor = TensorType { element, shape: Some(Shape { dim: shape.iter().map(axis).collect() }) };
+            vec![ValueInfo { name: name.into(), kind: Some(ValueType { tensor: Some(tensor) }) }]
+        });
+        ModelProto {
+            ir_version: IR_VERSION,
+            producer_name: "weightspill".into(),
+            graph: Some(GraphProto { name: "model".into(), input, output, ..self.0 }),
+            opset_import: vec![OperatorSet { version: OPSET }],
+            ..Default::default()
+        }
+        .encode_to_vec()
+    }
+}
+
+/// Dense layers with ReLU between them, in either precision.
 pub struct ReluStack<'a> {
     pub layers: &'a [Layer],
     pub reading: Reading,
@@ -23,80 +83,30 @@ pub struct ReluStack<'a> {
 }
 
 pub(crate) fn encode(stack: &ReluStack) -> Vec<u8> {
-    let element = if stack.is_single { FLOAT } else { DOUBLE };
-    let mut graph = GraphProto { name: "copy".into(), ..Default::default() };
-    let mut last = "input".to_owned();
-    let mut add = |operator: &str, constants: Vec<TensorProto>, attribute: Option<&str>| {
-        let output = format!("{}_{}", operator.to_lowercase(), graph.node.len());
-        let one = |name: &str| Attribute { name: name.into(), int: Some(1), kind: INT, ..Default::default() };
-        graph.node.push(NodeProto {
-            input: [std::mem::replace(&mut last, output.clone())]
-                .into_iter()
-                .chain(constants.iter().map(|tensor| tensor.name.clone()))
-                .collect(),
-            op_type: operator.into(),
-            attribute: attribute.map(one).into_iter().collect(),
-            name: output.clone(),
-            output: vec![output],
-            ..Default::default()
-        });
-        graph.initializer.extend(constants);
-    };
-    let tensor = |name: String, dims: &[usize], values: &mut dyn Iterator<Item = f64>| TensorProto {
-        name,
-        dims: dims.iter().map(|&size| size as i64).collect(),
-        data_type: element,
-        raw_data: match stack.is_single {
-            true => values.flat_map(|value| (value as f32).to_le_bytes()).collect(),
-            false => values.flat_map(f64::to_le_bytes).collect(),
-        },
-        ..Default::default()
-    };
+    let (mut writer, mut last) = (Writer::default(), INPUT.to_owned());
     if stack.input_shape.len() > 1 {
-        add("Flatten", Vec::new(), None);
+        last = writer.add("Flatten", &[&last], Vec::new());
     }
     for (number, layer) in (1..).zip(stack.layers) {
-        let mut weights = layer.linear().weights().each_row().flatten().copied();
-        let weights = tensor(format!("weights_{number}"), &[layer.outputs(), layer.inputs()], &mut weights);
-        add(
-            "Gemm",
-            vec![weights, tensor(format!("biases_{number}"), &[layer.outputs()], &mut layer.intercepts())],
-            Some("transB"),
-        );
-        match stack.reading.link() {
-            _ if number < stack.layers.len() => add("Relu", Vec::new(), None),
-            Link::None => {}
-            Link::Sigmoid => add("Sigmoid", Vec::new(), None),
-            Link::Softmax => add(
-                if stack.reading == Reading::LogSoftmax { "LogSoftmax" } else { "Softmax" },
-                Vec::new(),
-                Some("axis"),
-            ),
-        }
+        let mut tensor = |kind, dims: &[usize], values: &mut dyn Iterator<Item = f64>| match stack.is_single {
+            true => writer.singles(kind, dims, values.map(|value| value as f32)),
+            false => writer.tensor(kind, DOUBLE, dims, values.flat_map(f64::to_le_bytes).collect()),
+        };
+        let weights = tensor("weights", &[layer.outputs(), layer.inputs()], &mut layer.linear().weights().each_row().flatten().copied());
+        let biases = tensor("biases", &[layer.outputs()], &mut layer.intercepts());
+        last = writer.add("Gemm", &[&last, &weights, &biases], vec![int("transB", 1)]);
+        let softmax = if stack.reading == Reading::LogSoftmax { "LogSoftmax" } else { "Softmax" };
+        last = match stack.reading.link() {
+            _ if number < stack.layers.len() => writer.add("Relu", &[&last], Vec::new()),
+            Link::None => last,
+            Link::Sigmoid => writer.add("Sigmoid", &[&last], Vec::new()),
+            Link::Softmax => writer.add(softmax, &[&last], vec![int("axis", 1)]),
+        };
     }
     if stack.reading == Reading::NormalisedSigmoid {
-        add("LpNormalization", Vec::new(), Some("p"));
+        writer.add("LpNormalization", &[&last], vec![int("p", 1)]);
     }
-    graph.node.last_mut().into_iter().for_each(|node| node.output = vec!["output".into()]);
     let flat = [stack.layers[0].inputs()];
-    graph.input = vec![rows_of("input", element, if stack.input_shape.len() > 1 { stack.input_shape } else { &flat })];
-    graph.output = vec![rows_of("output", element, &[stack.layers[stack.layers.len() - 1].outputs()])];
-    let opset_import = vec![OperatorSet { version: OPSET }];
-    ModelProto {
-        ir_version: IR_VERSION,
-        producer_name: "weightspill".into(),
-        graph: Some(graph),
-        opset_import,
-        ..Default::default()
-    }
-    .encode_to_vec()
-}
-
-fn rows_of(name: &str, element: i32, shape: &[usize]) -> ValueInfo {
-    let sizes = shape.iter().map(|&size| Dimension { value: size as i64, symbol: String::new() });
-    let dim = [Dimension { value: 0, symbol: "rows".into() }].into_iter().chain(sizes).collect();
-    ValueInfo {
-        name: name.into(),
-        kind: Some(ValueType { tensor: Some(TensorType { element, shape: Some(Shape { dim }) }) }),
-    }
+    let input = [&[0][..], if stack.input_shape.len() > 1 { stack.input_shape } else { &flat }].concat();
+    writer.finish(if stack.is_single { FLOAT } else { DOUBLE }, [input, vec![0, stack.layers[stack.layers.len() - 1].outputs()]])
 }

@@ -1,32 +1,40 @@
 //! The gradients of a depthwise convolution.
 
-use super::layer::Gradients;
-use super::{Sliding, vectorised};
+use super::Sliding;
+use crate::backend::vectorised;
 
-pub(super) fn backward(sliding: &Sliding, images: &[f32], weights: &[f32], slopes: &[f32], _: [bool; 2]) -> Gradients {
-    let (taps, channels) = (sliding.taps(), sliding.channels);
-    let mut found = Gradients { images: Vec::with_capacity(images.len()), weights: vec![0.0; weights.len()] };
-    let (mut canvas, mut pulled) = (sliding.canvas(0.0), sliding.canvas(0.0));
-    for (image, slopes) in
-        images.chunks_exact(sliding.image_len()).zip(slopes.chunks_exact(sliding.starts.len() * channels))
-    {
+pub(super) fn weight_gradient(sliding: &Sliding, images: &[f32], slopes: &[f32], sums: &mut [f32]) {
+    let (taps, channels, mut canvas) = (sliding.taps(), sliding.channels, sliding.canvas(0.0));
+    for (image, slopes) in images.chunks_exact(sliding.image_len()).zip(slopes.chunks_exact(sliding.starts.len() * channels)) {
         let image = sliding.pad(image, &mut canvas);
         vectorised(
             #[inline(always)]
             || {
                 for (start, slopes) in sliding.starts.iter().zip(slopes.chunks_exact(channels)) {
-                    for ((tap, weights), sums) in
-                        taps.iter().zip(weights.chunks_exact(channels)).zip(found.weights.chunks_exact_mut(channels))
-                    {
+                    for (tap, sums) in taps.iter().zip(sums.chunks_exact_mut(channels)) {
                         add_products(sums, slopes, &image[start + tap..]);
+                    }
+                }
+            },
+        );
+    }
+}
+
+pub(super) fn image_gradient(sliding: &Sliding, weights: &[f32], slopes: &[f32], found: &mut [f32]) {
+    let (taps, channels, mut pulled) = (sliding.taps(), sliding.channels, sliding.canvas(0.0));
+    for (image, slopes) in found.chunks_exact_mut(sliding.image_len()).zip(slopes.chunks_exact(sliding.starts.len() * channels)) {
+        vectorised(
+            #[inline(always)]
+            || {
+                for (start, slopes) in sliding.starts.iter().zip(slopes.chunks_exact(channels)) {
+                    for (tap, weights) in taps.iter().zip(weights.chunks_exact(channels)) {
                         add_products(&mut pulled[start + tap..], slopes, weights);
                     }
                 }
             },
         );
-        sliding.drain(&mut pulled, &mut found.images);
+        sliding.drain(&mut pulled, image);
     }
-    found
 }
 
 #[inline(always)]

@@ -1,98 +1,70 @@
-//! Dense and convolutional layers as one candle operator, with their biases and finish.
+//! A dense or convolutional layer over many images, which threads share.
 
-use std::sync::Arc;
-
-use candle_core::{CpuStorage, CustomOp3, Layout, Result, Shape, Tensor};
+use rayon::prelude::*;
 use weightspill_core::hyper::merge;
 use weightspill_model::graph::Finish;
 
-use super::finish::Finisher;
 use super::tiles::Forward;
-use super::{Packed, Sliding, convolution, depthwise, flat, shaped_like, values};
+use super::{Finisher, LEAST_WORK, Packed, Sliding, convolution, depthwise};
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum LayerKind {
-    Convolution,
-    /// As many outputs as inputs.
-    Depthwise,
+/// A gradient in the weights is summed in at most this many parts, which together hold at most this many values.
+const MOST_PARTS: [usize; 2] = [16, 1 << 22];
+
+pub(crate) struct Layer {
+    pub sliding: Sliding,
+    /// It then has as many outputs as inputs.
+    pub is_depthwise: bool,
+    pub outputs: usize,
 }
 
-struct Layer {
-    kind: LayerKind,
-    sliding: Sliding,
-    finisher: Finisher,
-    packed: Option<Arc<Packed>>,
-}
-
-/// The gradients in a layer's images and weights. One that nothing needs is left empty.
-pub(super) struct Gradients {
-    pub images: Vec<f32>,
-    pub weights: Vec<f32>,
-}
-
-/// The results, flat, for any number of images. `packed` saves laying out the same weights for every batch.
-pub(crate) fn layer(
-    kind: LayerKind,
-    sliding: Sliding,
-    finish: &Finish,
-    [images, weights, biases]: [&Tensor; 3],
-    packed: Option<Arc<Packed>>,
-) -> Result<Tensor> {
-    images.contiguous()?.apply_op3(
-        &weights.contiguous()?,
-        biases,
-        Layer { kind, sliding, finisher: Finisher::new(finish), packed },
-    )
-}
-
-impl CustomOp3 for Layer {
-    fn name(&self) -> &'static str {
-        "layer"
+impl Layer {
+    fn result_len(&self) -> usize {
+        self.sliding.starts.len() * self.outputs
     }
 
-    fn cpu_fwd(
-        &self,
-        images: &CpuStorage,
-        image_layout: &Layout,
-        weights: &CpuStorage,
-        weight_layout: &Layout,
-        biases: &CpuStorage,
-        bias_layout: &Layout,
-    ) -> Result<(CpuStorage, Shape)> {
-        let (images, weights, biases) =
-            (values(images, image_layout)?, values(weights, weight_layout)?, values(biases, bias_layout)?);
-        let length = images.len() / self.sliding.image_len() * self.sliding.starts.len() * biases.len();
-        let mut results = vec![0.0; length];
-        let packed = self.packed.clone().unwrap_or_else(|| Packed::floats(weights, biases).into());
-        packed.run(Forward {
-            sliding: &self.sliding,
-            is_depthwise: self.kind == LayerKind::Depthwise,
-            outputs: biases.len(),
-            packed: &packed.values,
-            finisher: &self.finisher,
-            images,
-            padding: 0.0,
-            results: &mut results,
+    /// How many images are worth a thread.
+    fn least_images(&self) -> usize {
+        let depth = self.sliding.patch_len() / if self.is_depthwise { self.outputs } else { 1 };
+        LEAST_WORK.div_ceil(self.result_len() * depth)
+    }
+
+    pub fn forward(&self, packed: &Packed, finish: &Finish, images: &[f32]) -> Vec<f32> {
+        let (&Self { ref sliding, is_depthwise, outputs }, finisher) = (self, &Finisher::new(finish));
+        let (mut results, each) = (vec![0.0; images.len() / sliding.image_len() * self.result_len()], self.least_images());
+        let parts = images.par_chunks(each * sliding.image_len()).zip(results.par_chunks_mut(each * self.result_len()));
+        parts.for_each(|(images, results)| {
+            let weights = &packed.values;
+            packed.run(Forward { sliding, is_depthwise, outputs, packed: weights, finisher, images, padding: 0.0, results });
         });
-        Ok((CpuStorage::F32(results), length.into()))
+        results
     }
 
-    fn bwd(
-        &self,
-        images: &Tensor,
-        weights: &Tensor,
-        biases: &Tensor,
-        results: &Tensor,
-        gradient: &Tensor,
-    ) -> Result<(Option<Tensor>, Option<Tensor>, Option<Tensor>)> {
-        let slopes = self.finisher.pull_back(results, gradient)?;
-        let backward = if self.kind == LayerKind::Depthwise { depthwise::backward } else { convolution::backward };
-        let found =
-            backward(&self.sliding, &flat(images)?, &flat(weights)?, &slopes, [images.track_op(), weights.track_op()]);
-        let mut sums = vec![0.0; biases.elem_count()];
-        slopes.chunks_exact(sums.len()).for_each(|pixel| merge(&mut sums, pixel));
-        let tensor =
-            |values: Vec<f32>, like: &Tensor| (!values.is_empty()).then(|| shaped_like(values, like)).transpose();
-        Ok((tensor(found.images, images)?, tensor(found.weights, weights)?, tensor(sums, biases)?))
+    pub fn image_gradient(&self, weights: &[f32], slopes: &[f32]) -> Vec<f32> {
+        if let Some((reversed, weights)) = convolution::reversed(self, weights) {
+            return reversed.forward(&Packed::floats(&weights, &vec![0.0; reversed.outputs]), &Finish::NONE, slopes);
+        }
+        let (sliding, each) = (&self.sliding, self.least_images());
+        let mut found = vec![0.0; slopes.len() / self.result_len() * sliding.image_len()];
+        let kernel = if self.is_depthwise { depthwise::image_gradient } else { convolution::image_gradient };
+        let parts = found.par_chunks_mut(each * sliding.image_len()).zip(slopes.par_chunks(each * self.result_len()));
+        parts.for_each(|(found, slopes)| kernel(sliding, weights, slopes, found));
+        found
+    }
+
+    /// The parts depend on the shapes alone, and so does the sum.
+    pub fn weight_gradient(&self, count: usize, images: &[f32], slopes: &[f32]) -> Vec<f32> {
+        let (sliding, parts) = (&self.sliding, (MOST_PARTS[1] / count).clamp(2, MOST_PARTS[0]));
+        let each = self.least_images().max((images.len() / sliding.image_len()).div_ceil(parts));
+        let kernel = if self.is_depthwise { depthwise::weight_gradient } else { convolution::weight_gradient };
+        let of_part = |(images, slopes)| {
+            let mut sums = vec![0.0; count];
+            kernel(sliding, images, slopes, &mut sums);
+            sums
+        };
+        let parts = images.par_chunks(each * sliding.image_len()).zip(slopes.par_chunks(each * self.result_len()));
+        let mut parts = parts.map(of_part).collect::<Vec<_>>().into_iter();
+        let mut sums = parts.next().unwrap_or_default();
+        parts.for_each(|part| merge(&mut sums, &part));
+        sums
     }
 }

@@ -1,29 +1,55 @@
 //! Max and average pooling, with any window, stride and padding.
 
-use candle_core::{CpuStorage, CustomOp1, Layout, Result, Shape, Tensor};
+use rayon::prelude::*;
 
-use super::{Sliding, flat, shaped_like, values, vectorised};
+use super::Sliding;
+use crate::backend::vectorised;
 
-struct Pool {
-    sliding: Sliding,
+/// The least values that are worth a thread.
+const LEAST_VALUES: usize = 1 << 16;
+
+pub(crate) struct Pool {
+    pub sliding: Sliding,
     /// For an average, one over the pixels that each window counts.
-    shares: Option<Vec<f32>>,
-}
-
-/// The results, flat. `average` says whether padding counts; without it the pool takes the maximum.
-pub(crate) fn pool(sliding: Sliding, average: Option<bool>, images: &Tensor) -> Result<Tensor> {
-    let shares = average.map(|counts_padding| {
-        let (ones, taps, mut canvas) =
-            (vec![1.0; sliding.image_len()], sliding.taps(), sliding.canvas(f32::from(counts_padding)));
-        let counted = sliding.pad(&ones, &mut canvas);
-        sliding.starts.iter().map(|start| taps.iter().map(|tap| counted[start + tap]).sum::<f32>().recip()).collect()
-    });
-    images.contiguous()?.apply_op1(Pool { sliding, shares })
+    pub shares: Option<Vec<f32>>,
 }
 
 impl Pool {
-    fn fill(&self) -> f32 {
+    /// `average` says whether padding counts; without it the pool takes the maximum.
+    pub fn new(sliding: Sliding, average: Option<bool>) -> Self {
+        let shares = average.map(|counts_padding| {
+            let (ones, taps, mut canvas) =
+                (vec![1.0; sliding.image_len()], sliding.taps(), sliding.canvas(f32::from(counts_padding)));
+            let counted = sliding.pad(&ones, &mut canvas);
+            sliding.starts.iter().map(|start| taps.iter().map(|tap| counted[start + tap]).sum::<f32>().recip()).collect()
+        });
+        Self { sliding, shares }
+    }
+
+    /// What stands around the images.
+    pub fn fill(&self) -> f32 {
         if self.shares.is_some() { 0.0 } else { f32::NEG_INFINITY }
+    }
+
+    fn lengths(&self) -> [usize; 3] {
+        let image = self.sliding.image_len();
+        [image, self.sliding.starts.len() * self.sliding.channels, LEAST_VALUES.div_ceil(image)]
+    }
+
+    pub fn forward(&self, images: &[f32]) -> Vec<f32> {
+        let (sliding, taps, [image_len, result_len, least]) = (&self.sliding, self.sliding.taps(), self.lengths());
+        let mut results = vec![self.fill(); images.len() / image_len * result_len];
+        images.par_chunks(image_len).zip(results.par_chunks_mut(result_len)).with_min_len(least).for_each_init(
+            || sliding.canvas(self.fill()),
+            |canvas, (image, results)| {
+                let image = sliding.pad(image, canvas);
+                vectorised(
+                    #[inline(always)]
+                    || self.pool_image(image, &taps, results),
+                );
+            },
+        );
+        results
     }
 
     #[inline(always)]
@@ -45,50 +71,41 @@ impl Pool {
             self.shares.iter().for_each(|shares| results.iter_mut().for_each(|result| *result *= shares[pixel]));
         }
     }
-}
 
-impl CustomOp1 for Pool {
-    fn name(&self) -> &'static str {
-        "pool"
+    pub fn image_gradient(&self, images: &[f32], results: &[f32], slopes: &[f32]) -> Vec<f32> {
+        let (sliding, taps, [image_len, result_len, least]) = (&self.sliding, self.sliding.taps(), self.lengths());
+        let mut found = vec![0.0; images.len()];
+        found.par_chunks_mut(image_len).enumerate().with_min_len(least).for_each_init(
+            || [sliding.canvas(self.fill()), sliding.canvas(0.0), vec![0.0; result_len]],
+            |[canvas, pulled, left], (index, found)| {
+                let image = sliding.pad(&images[index * image_len..][..image_len], canvas);
+                left.copy_from_slice(&slopes[index * result_len..][..result_len]);
+                vectorised(
+                    #[inline(always)]
+                    || self.pull_image(image, &taps, &results[index * result_len..], left, pulled),
+                );
+                sliding.drain(pulled, found);
+            },
+        );
+        found
     }
 
-    fn cpu_fwd(&self, storage: &CpuStorage, layout: &Layout) -> Result<(CpuStorage, Shape)> {
-        let (sliding, images) = (&self.sliding, values(storage, layout)?.chunks_exact(self.sliding.image_len()));
-        let (taps, mut canvas, each) =
-            (sliding.taps(), sliding.canvas(self.fill()), sliding.starts.len() * sliding.channels);
-        let mut results = vec![self.fill(); images.len() * each];
-        for (image, results) in images.zip(results.chunks_exact_mut(each)) {
-            let image = sliding.pad(image, &mut canvas);
-            vectorised(
-                #[inline(always)]
-                || self.pool_image(image, &taps, results),
-            );
-        }
-        let length = results.len();
-        Ok((CpuStorage::F32(results), length.into()))
-    }
-
-    fn bwd(&self, input: &Tensor, results: &Tensor, gradient: &Tensor) -> Result<Option<Tensor>> {
-        let (sliding, images, results, slopes) = (&self.sliding, flat(input)?, flat(results)?, flat(gradient)?);
-        let (taps, mut canvas, mut pulled) = (sliding.taps(), sliding.canvas(self.fill()), sliding.canvas(0.0));
-        let (mut found, mut outputs) = (Vec::with_capacity(images.len()), results.iter().zip(&slopes));
-        for image in images.chunks_exact(sliding.image_len()) {
-            let image = sliding.pad(image, &mut canvas);
-            for (pixel, &start) in sliding.starts.iter().enumerate() {
-                for (place, (result, slope)) in (start..start + sliding.channels).zip(&mut outputs) {
-                    match &self.shares {
-                        Some(shares) => taps.iter().for_each(|tap| pulled[place + tap] += slope * shares[pixel]),
-                        // Of equal maxima the first takes it all, as in PyTorch and TensorFlow.
-                        None => taps
-                            .iter()
-                            .find(|&tap| image[place + tap] == *result)
-                            .into_iter()
-                            .for_each(|tap| pulled[place + tap] += slope),
-                    }
+    #[inline(always)]
+    fn pull_image(&self, image: &[f32], taps: &[usize], results: &[f32], slopes: &mut [f32], pulled: &mut [f32]) {
+        let (starts, channels) = (&self.sliding.starts, self.sliding.channels);
+        for tap in taps {
+            for (pixel, (start, slopes)) in starts.iter().zip(slopes.chunks_exact_mut(channels)).enumerate() {
+                let each = pulled[start + tap..].iter_mut().zip(slopes);
+                if let Some(shares) = &self.shares {
+                    each.for_each(|(sum, slope)| *sum += *slope * shares[pixel]);
+                    continue;
+                }
+                // Of equal maxima the first takes it all, as in PyTorch and TensorFlow.
+                for ((sum, slope), (value, result)) in each.zip(image[start + tap..].iter().zip(&results[pixel * channels..])) {
+                    let taken = if value == result { *slope } else { 0.0 };
+                    (*sum, *slope) = (*sum + taken, *slope - taken);
                 }
             }
-            sliding.drain(&mut pulled, &mut found);
         }
-        shaped_like(found, input).map(Some)
     }
 }

@@ -75,9 +75,11 @@ impl Sliding {
         canvas
     }
 
-    /// Appends a canvas without its padding, and clears it.
-    pub fn drain(&self, canvas: &mut [f32], images: &mut Vec<f32>) {
-        self.lines().for_each(|place| images.extend_from_slice(&canvas[place]));
+    /// Moves a canvas into an image without its padding, and clears it.
+    pub fn drain(&self, canvas: &mut [f32], image: &mut [f32]) {
+        for (place, line) in self.lines().zip(image.chunks_exact_mut(self.image[1] * self.channels)) {
+            line.copy_from_slice(&canvas[place]);
+        }
         canvas.fill(0.0);
     }
 

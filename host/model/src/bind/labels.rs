@@ -42,6 +42,16 @@ pub(super) fn resolve(
     }
 }
 
+/// The classes that a new model is to tell apart, in order.
+pub(super) fn all_classes(tables: &[Table], plans: &[Plan]) -> Result<Vec<String>, Problem> {
+    const MOST_CLASSES: usize = 1000;
+    let found = distinct(tables, plans, MOST_CLASSES);
+    if (2..=MOST_CLASSES).contains(&found.len()) && !found.iter().any(|&cell| is_fraction(cell)) {
+        return Ok(sorted(found));
+    }
+    Err(other_classes(found, format!("needs from 2 to {MOST_CLASSES} classes")))
+}
+
 /// The different labels, up to a few more than `classes`.
 fn distinct<'a>(tables: &'a [Table], plans: &[Plan], classes: usize) -> Vec<Cell<'a>> {
     let (mut seen, mut spellings) = (HashSet::new(), HashSet::new());

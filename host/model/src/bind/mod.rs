@@ -9,7 +9,7 @@ mod windows;
 pub use problem::{BindError, Problem};
 pub use windows::Windows;
 
-use crate::{Dataset, Labels, Model, Table};
+use crate::{Dataset, Labels, Model, Table, Task};
 
 /// What the user said about the columns. Each is a name, or a position from 1.
 #[derive(Clone, Debug, Default)]
@@ -47,7 +47,7 @@ fn bind(
     let inputs = inputs.map_err(|problem| problem.in_table(&tables[0]))?;
     let mut plans = columns::plan_all(model, inputs, &tables, binding, labelled.is_some())?;
     let labels = labelled.map_or(Ok(Labels::None), |known| labels::resolve(model, &tables, &plans, known))?;
-    let breaks_at_labels = !matches!(labels, Labels::Real(_)) && model.task != crate::Task::Regression;
+    let breaks_at_labels = !matches!(labels, Labels::Real(_)) && model.task != Task::Regression;
     let starts = binding
         .windows
         .as_ref()
@@ -68,6 +68,33 @@ fn bind(
         Some((windows, starts)) => windows.cut(model, &data, &starts),
         None => data,
     })
+}
+
+/// A stand-in for a model that is still to be trained, with the sizes and the classes that these tables have.
+pub fn stand_in_for(tables: &[Table], binding: &Binding, classifies: bool) -> Result<Model, BindError> {
+    let of_size = |inputs: usize, outputs: usize, shape: Vec<usize>, task: Task| Model { task, ..Model::stand_in(inputs, outputs, shape) };
+    let targets = if classifies { 1 } else { binding.labels.len().max(tables[0].label_count).max(1) };
+    let plan = |inputs: usize| {
+        let model = of_size(inputs, targets, Vec::new(), Task::Regression);
+        columns::plan_all(&model, &model.inputs, tables, binding, true)
+    };
+    let plans = match plan(1) {
+        Err(BindError { problem: Problem::ColumnCount { found, .. }, .. }) if found > 0 => plan(found),
+        other => other,
+    }?;
+    let (columns, stored) = (plans[0].inputs.len(), tables[0].shape.get(1..).unwrap_or_default());
+    let shape = match &binding.windows {
+        Some(windows) if windows.length > tables[0].rows() => return Err(Problem::NoWindow(windows.length).in_table(&tables[0])),
+        Some(windows) => vec![windows.length, columns],
+        None if stored.len() > 1 && stored.iter().product::<usize>() == columns => stored.to_vec(),
+        None => vec![columns],
+    };
+    let inputs = shape.iter().product();
+    if !classifies {
+        return Ok(of_size(inputs, targets, shape, Task::Regression));
+    }
+    let classes = labels::all_classes(tables, &plans).map_err(|problem| problem.in_table(&tables[0]))?;
+    Ok(of_size(inputs, if classes.len() == 2 { 1 } else { classes.len() }, shape, Task::Classes(classes)))
 }
 
 /// The class that a label names, however it is spelt.

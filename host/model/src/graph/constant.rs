@@ -44,6 +44,11 @@ impl Constant {
         })
     }
 
+    pub fn transposed(&self, order: &[usize]) -> Self {
+        let permuted = |values: &[usize]| order.iter().map(|&axis| values[axis]).collect::<Vec<_>>();
+        self.gathered(permuted(&self.shape), 0, &permuted(&strides(&self.shape)))
+    }
+
     /// A view of this `shape`, which starts at `first` and moves through the values by `strides`, which wrap
     /// to go backwards.
     pub(super) fn gathered(&self, shape: Vec<usize>, first: usize, strides: &[usize]) -> Self {

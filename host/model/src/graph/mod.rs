@@ -6,6 +6,7 @@
 mod builder;
 mod constant;
 mod dense;
+mod editing;
 mod layers;
 mod rearranging;
 mod shorthand;

@@ -27,7 +27,7 @@ impl GraphBuilder {
         let (shape, own) = (permuted(self.shape(node)), self.nodes[node].clone());
         match &own.op {
             _ if order.is_sorted() => Ok(node),
-            Op::Constant(constant) => self.constant(constant.gathered(shape, 0, &permuted(&strides(&constant.shape)))),
+            Op::Constant(constant) => self.constant(constant.transposed(order)),
             // Formats with channels first transpose around every layer, and those cancel.
             Op::Transpose(earlier) => {
                 let joined = self.transpose(own.inputs[0], &permuted(earlier))?;

@@ -2,23 +2,11 @@
 
 use std::path::Path;
 
-use weightspill_formats::{FileError, read_tables};
+use weightspill_formats::read_tables;
 use weightspill_model::{Cell, Labels, Table};
 use weightspill_solve::Sample;
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    File(#[from] FileError),
-    #[error("{0}: it is not the published file, which has {1} columns with no empty cell")]
-    Layout(String, usize),
-    #[error("{0}: it holds none of the data sets, such as diabetes/diabetes.csv; docs/commands.md lists them")]
-    Missing(String),
-    #[error(transparent)]
-    Solve(#[from] weightspill_solve::Error),
-    #[error(transparent)]
-    Core(#[from] weightspill_core::Error),
-}
+use crate::study::Error;
 
 pub(super) struct DataSet {
     pub name: &'static str,
@@ -140,7 +128,7 @@ pub(super) fn read(folder: &Path, notes: &mut Vec<String>) -> Result<Vec<DataSet
         notes.push(format!("{}, {} x {}, {}.", source.name, sample.rows(), sample.width, source.difference));
         sets.push(DataSet { name: source.name, sample });
     }
-    if sets.is_empty() { Err(Error::Missing(folder.display().to_string())) } else { Ok(sets) }
+    if sets.is_empty() { Err(Error::Missing(folder.display().to_string(), SOURCES[0].files[0])) } else { Ok(sets) }
 }
 
 pub(super) fn named<'a>(sets: &'a [DataSet], name: &str) -> Option<&'a Sample> {

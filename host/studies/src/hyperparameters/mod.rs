@@ -11,8 +11,7 @@ use std::path::Path;
 
 use weightspill_audit::chart::{Chart, Stroke};
 
-use crate::study::Study;
-pub use datasets::Error;
+use crate::study::{Error, Study};
 
 /// The paper's values of `λ`, for the attack and for cross-validation.
 const LAMBDAS: [f64; 7] = [1e3, 1e2, 1e1, 1.0, 1e-1, 1e-2, 1e-3];

@@ -9,6 +9,7 @@ use clap::Args;
 use rayon::prelude::*;
 use weightspill_audit::Check;
 use weightspill_formats::{check_output, write_bytes};
+use weightspill_learn::Backend;
 use weightspill_model::progress::Progress;
 
 use crate::data::Labelled;
@@ -16,6 +17,7 @@ use crate::hints::Hints;
 use crate::output::{self, Format};
 use crate::policy::{Policy, PolicyFlag};
 use crate::render::{self, Audits, Unread};
+use crate::shape::ShapeFlag;
 use crate::subject::Subject;
 use crate::values;
 use queries::Queries;
@@ -37,6 +39,11 @@ pub struct Arguments {
     /// Also write one page with the evidence and its plots
     #[arg(long, value_name = "FILE.html", help_heading = "Options")]
     report: Option<PathBuf>,
+    /// Put any rebuilt training images in that page, beside their originals
+    #[arg(long, requires = "report", help_heading = "Options")]
+    show_samples: bool,
+    #[command(flatten)]
+    shape: ShapeFlag,
     #[command(flatten)]
     policy: PolicyFlag,
     #[command(flatten)]
@@ -47,7 +54,7 @@ pub struct Arguments {
     queries: Queries,
 }
 
-pub fn run(arguments: &Arguments, format: Format, seed: u64) -> Result<bool> {
+pub fn run(arguments: &Arguments, format: Format, seed: u64, backend: &Backend) -> Result<bool> {
     let mut policy = arguments.policy.read()?;
     policy.deny.extend(&arguments.deny);
     let named: Vec<&Path> = arguments
@@ -64,12 +71,12 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64) -> Result<bool> {
         let files = folder::files(&named, &inputs)?;
         inputs.extend(files.iter().map(|file| file.path.clone()));
         check_report(arguments, &inputs)?;
-        several(arguments, &policy, &files, seed)?
+        several(arguments, &policy, &files, seed, backend)?
     } else {
         let opened = arguments.subject.open(seed)?;
         inputs.extend(arguments.subject.paths(&opened));
         check_report(arguments, &inputs)?;
-        Audits::new(seed, vec![one::audit(arguments, &policy, opened, seed)?])
+        Audits::new(seed, vec![one::audit(arguments, &policy, opened, seed, backend)?])
     };
     audits.notes.extend(policy.unused_exceptions(&audits.audits));
     if let Some(path) = &arguments.report {
@@ -100,14 +107,14 @@ fn check_report(arguments: &Arguments, inputs: &[PathBuf]) -> Result<()> {
     Ok(arguments.report.iter().try_for_each(|path| check_output(path, &inputs))?)
 }
 
-fn several(arguments: &Arguments, policy: &Policy, files: &[folder::File], seed: u64) -> Result<Audits> {
+fn several(arguments: &Arguments, policy: &Policy, files: &[folder::File], seed: u64, backend: &Backend) -> Result<Audits> {
     if arguments.subject.device.device.is_some() {
         bail!("a device serves one model; name one file");
     }
     let progress = Progress::start("files", files.len() as u64);
     let of_file = |file: &folder::File| {
         let audit_each =
-            |models: Vec<_>| models.into_iter().map(|opened| one::audit(arguments, policy, opened, seed)).collect();
+            |models: Vec<_>| models.into_iter().map(|opened| one::audit(arguments, policy, opened, seed, backend)).collect();
         let results: Vec<Result<_>> = file.open().map_or_else(|error| vec![Err(error)], audit_each);
         progress.advance(1);
         results

@@ -4,8 +4,10 @@ use anyhow::{Result, anyhow};
 use weightspill_audit::chart::Chart;
 use weightspill_audit::harden::{self, Request};
 use weightspill_audit::hyperparameters::{self, Options};
-use weightspill_audit::{Check, Details, Verdict, disclosure, extraction};
+use weightspill_audit::{Check, Details, Verdict, disclosure, extraction, reconstruction};
 use weightspill_formats::Strip;
+use weightspill_learn::Backend;
+use weightspill_learn::reconstruct::Plan;
 use weightspill_model::{Body, Change, Model};
 
 use super::Arguments;
@@ -18,7 +20,7 @@ use crate::subject::{Opened, Origin};
 /// A report tries the defences where a fit takes fewer multiplications than this.
 const MOST_FOR_TRADE_OFF: usize = 1_000_000_000;
 
-pub fn audit(arguments: &Arguments, policy: &Policy, opened: Opened, seed: u64) -> Result<Audit> {
+pub fn audit(arguments: &Arguments, policy: &Policy, opened: Opened, seed: u64, backend: &Backend) -> Result<Audit> {
     let Opened { origin, mut model, written, remote } = opened;
     let is_file = remote.is_none();
     let [train, holdout] = match &mut model {
@@ -26,7 +28,7 @@ pub fn audit(arguments: &Arguments, policy: &Policy, opened: Opened, seed: u64) 
         Err(_) => [None, None],
     };
     let model = model.as_ref().map_err(String::as_str);
-    let [train_rows, holdout_rows] = [&train, &holdout].map(|data| data.as_ref().map(|scored| &scored.data));
+    let train_rows = train.as_ref().map(|scored| &scored.data);
     // A denied check always runs, or leaving it out would pass the gate.
     let runs =
         |check: &Check| arguments.only.is_empty() || arguments.only.contains(check) || policy.deny.contains(check);
@@ -41,14 +43,9 @@ pub fn audit(arguments: &Arguments, policy: &Policy, opened: Opened, seed: u64) 
         )?;
         match (model, victim) {
             (Ok(model), Ok(mut victim)) => {
-                let checked = arguments.queries.check(
-                    &mut victim,
-                    model,
-                    [train_rows, holdout_rows],
-                    policy,
-                    arguments.report.is_some(),
-                    seed,
-                );
+                let axes = arguments.shape.axes(model)?;
+                let (data, how) = ([train.as_ref(), holdout.as_ref()], extraction::Distilling::brief(&axes, backend));
+                let checked = arguments.queries.check((&mut victim, model), data, policy, &how, arguments.report.is_some(), seed);
                 checked.map_err(|error| anyhow!("{name}: {error}"))
             }
             (_, victim) => Ok(extraction::not_run(&victim.err().unwrap_or_default())),
@@ -73,6 +70,15 @@ pub fn audit(arguments: &Arguments, policy: &Policy, opened: Opened, seed: u64) 
             (Check::Disclosure, ..) if is_file => Some(disclosure::check(model, &written)),
             (Check::Disclosure, ..) => Some(disclosure::check(Err("it needs the model's file"), &[])),
             (Check::Extraction, ..) => copying.take(),
+            (Check::Reconstruction, _, model, _) => {
+                let model = if is_file { model } else { Err("it needs the model's file") };
+                let shape = model.ok().map(|model| arguments.shape.of_images(model)).transpose()?.flatten();
+                let plan = Plan { shape, seed, work: reconstruction::BRIEF_WORK, ..Plan::default() };
+                let data = (train.as_ref().map(Scored::training), holdout.as_ref().map(Scored::training));
+                let mut finding = reconstruction::check(model, data, &plan, policy.least_ssim(), backend)?;
+                finding.samples = finding.samples.filter(|_| arguments.show_samples);
+                Some(finding)
+            }
         });
     }
     let [train, holdout] = [train, holdout].map(|data| data.map(|scored| scored.report));
@@ -80,6 +86,7 @@ pub fn audit(arguments: &Arguments, policy: &Policy, opened: Opened, seed: u64) 
     Ok(Audit {
         version: env!("CARGO_PKG_VERSION"),
         seed,
+        backend: backend.name(),
         model: origin,
         description,
         train,

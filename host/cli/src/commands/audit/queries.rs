@@ -3,10 +3,11 @@
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
 use weightspill_audit::Finding;
-use weightspill_audit::extraction::{self, Plan};
+use weightspill_audit::extraction::{self, Distilling, Plan};
 use weightspill_core::extract::{Access, Method};
-use weightspill_model::{Dataset, Model};
+use weightspill_model::Model;
 
+use crate::data::Scored;
 use crate::policy::Policy;
 use crate::values;
 use crate::victim::{Target, Victim};
@@ -17,14 +18,16 @@ const MOST_WORK: u64 = 40_000_000_000;
 /// Other queries may take a real device's time.
 const COMMAND_BUDGET: u64 = 200_000;
 const VERIFIED: u64 = 1000;
+/// The most real rows that judge a trained copy.
+const JUDGED: usize = 2000;
 
 #[derive(Args)]
 #[command(next_help_heading = "Extraction check")]
 pub struct Queries {
     /// What the device answers [default: try each]
-    #[arg(long, value_name = "ACCESS,…", value_delimiter = ',', ignore_case = true, value_parser = values::one_of(&Access::EXACT, Access::name))]
+    #[arg(long, value_name = "ACCESS,…", value_delimiter = ',', ignore_case = true, value_parser = values::one_of(&Access::ALL, Access::name))]
     access: Vec<Access>,
-    /// The most queries under each kind of access [default: 200,000 of a command or device; up to 1,000,000 of a file]
+    /// The most queries under each kind of access [default: 200,000 of a command or device; up to 1,000,000 of a file; 10,000 to distil]
     #[arg(long, value_name = "N")]
     budget: Option<u64>,
     /// How fast an attacker can ask. The default is a 115,200 baud line with 64 inputs
@@ -35,14 +38,14 @@ pub struct Queries {
 impl Queries {
     pub fn check(
         &self,
-        victim: &mut Victim,
-        model: &Model,
-        [train, holdout]: [Option<&Dataset>; 2],
+        (victim, model): (&mut Victim, &Model),
+        data: [Option<&Scored>; 2],
         policy: &Policy,
+        distilling: &Distilling,
         draws: bool,
         seed: u64,
     ) -> Result<Finding> {
-        let inputs = model.inputs.len();
+        let (inputs, [train, holdout]) = (model.inputs.len(), data.map(|own| own.map(|scored| &scored.data)));
         let affordable = |access: Access| match &victim.target {
             // Handling a query's numbers costs the attack about as much as a layer of 200 units would.
             Target::File(guarded, _) => {
@@ -51,15 +54,11 @@ impl Queries {
             }
             _ => COMMAND_BUDGET,
         };
-        let budgets = Access::EXACT.map(|access| (access, affordable(access)));
-        let (ranges, mut real) = (victim.real_rows(train.or(holdout))?, victim.real_rows(holdout.or(train))?);
+        let budgets = Access::ALL.map(|access| (access, affordable(access)));
+        let (ranges, unseen) = (victim.real_rows(train.or(holdout))?, victim.real_rows(holdout.or(train))?);
         let measured = (budgets[0].1 / 20).max(50);
-        real = real
-            .chunks_exact(inputs)
-            .step_by((real.len() / inputs).div_ceil(measured as usize).max(1))
-            .flatten()
-            .copied()
-            .collect();
+        let sample = |most: usize| unseen.chunks_exact(inputs).step_by((unseen.len() / inputs).div_ceil(most).max(1)).collect::<Vec<_>>().concat();
+        let real = sample(measured as usize);
         let plan = |&(access, affordable): &(Access, u64)| Plan {
             method: Method::Exact,
             access,
@@ -74,7 +73,9 @@ impl Queries {
         let plans: Vec<Plan> = budgets
             .iter()
             .filter(|&&(access, _)| {
-                victim.offered().allows(access) && (self.access.is_empty() || self.access.contains(&access))
+                // Labels tell less than any other answer, so they are tried where they are all there is.
+                let is_usual = access != Access::Label || victim.offered() == access;
+                victim.offered().allows(access) && if self.access.is_empty() { is_usual } else { self.access.contains(&access) }
             })
             .map(plan)
             .collect();
@@ -82,6 +83,10 @@ impl Queries {
             bail!("it gives only {} access; name that in --access", victim.offered().name());
         }
         let options = extraction::Options {
+            distilling,
+            holdout: &sample(JUDGED),
+            budget: self.budget.max(policy.budget()),
+            doubt: data.into_iter().flatten().find_map(|scored| scored.report.fit.doubt.as_deref()),
             queries_per_second: self.queries_per_second,
             least_agreement: policy.least_agreement(),
             draws,

@@ -5,7 +5,7 @@ use clap::Args;
 use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_audit::count;
-use weightspill_audit::extraction::Plan;
+use weightspill_audit::extraction::{Distilling, Plan};
 use weightspill_audit::harden::Defence;
 use weightspill_audit::harden::guard::{self, Sweep, Tried};
 use weightspill_core::defend::Guard;
@@ -66,6 +66,7 @@ pub fn run(
     [train, holdout]: [Option<Scored>; 2],
     format: Format,
     seed: u64,
+    backend: &weightspill_learn::Backend,
 ) -> Result<()> {
     let Some(judged) = holdout.as_ref().or(train.as_ref()) else {
         bail!("the guard is judged on real rows; give --holdout")
@@ -93,15 +94,15 @@ pub fn run(
         classifies: open.classifies(model, Some(&data)),
     };
     let behind = |guard| Victim::of_file(model, guard, seed).expect("it was just made once");
-    let swept = guard::sweep(behind, base, &plan, &data, threshold(model).into(), arguments.max_loss);
+    let swept = guard::sweep(behind, base, (&plan, &Distilling { work: 5e10, ..Distilling::new(&model.input_shape, backend) }), &data, threshold(model).into(), arguments.max_loss);
     let Sweep { tried, chosen } = swept.map_err(|error| anyhow!("{}: {error}", source.path))?;
     write_bytes(&arguments.out, &arguments.inputs(), toml::to_string(&tried[chosen].guard)?.as_bytes())?;
     let outcome = match tried[chosen].leaks {
         true => {
-            "No rounding or noise within --max-loss stops the copy. Limit the queries, or answer with labels alone."
+            "No rounding or noise within --max-loss stops a copy. Limit the queries with --query-limit."
         }
         false => {
-            "The exact attack fails behind these settings. That is not safety: a copy can still be trained on the answers."
+            "Behind these settings the exact attack fails, and so does a short distillation. Only a limit on the queries stops a longer one."
         }
     };
     let plot = arguments.draw(&guard::trade_off(&tried, arguments.max_loss))?;

@@ -109,7 +109,7 @@ impl Arguments {
     }
 }
 
-pub fn run(arguments: &Arguments, format: Format, seed: u64) -> Result<bool> {
+pub fn run(arguments: &Arguments, format: Format, seed: u64, backend: &weightspill_learn::Backend) -> Result<bool> {
     let defence = arguments.defence()?;
     [&arguments.out, &arguments.plot_path()]
         .into_iter()
@@ -124,7 +124,7 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64) -> Result<bool> {
         .map_err(|reason| anyhow!("{}: it cannot be hardened, since it cannot be run: {reason}", source.path))?;
     let data = arguments.data.read(model, true)?;
     match defence {
-        Some(Defence::Guard) => guard::run(arguments, source, model, data, format, seed),
+        Some(Defence::Guard) => guard::run(arguments, source, model, data, format, seed, backend),
         _ => weights::run(arguments, defence, (source, found), data, format, seed),
     }?;
     Ok(true)

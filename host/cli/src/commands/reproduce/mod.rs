@@ -7,11 +7,14 @@ use clap::{Args, Subcommand, ValueEnum};
 use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_audit::chart::Series;
-use weightspill_formats::write_bytes;
-use weightspill_studies::hyperparameters;
-use weightspill_studies::study::{Claim, Study};
+use weightspill_formats::{CheckpointFolder, encode_png, write_bytes};
+use weightspill_learn::Backend;
+use weightspill_studies::images::Bench;
+use weightspill_studies::study::{self, Claim, Study};
+use weightspill_studies::{distillation, hyperparameters, reconstruction};
 
 use super::setup::{Shape, shape};
+use super::train::CHECKPOINT_INTERVAL;
 use crate::output::{self, Format, Page, Report};
 use crate::plot;
 
@@ -35,6 +38,12 @@ enum Paper {
     /// Wang and Gong: stealing the regularisation of fourteen algorithms, Train-Steal-Retrain, and rounding
     #[command(after_help = "Example: weightspill reproduce hyperparameters --data datasets --out plots")]
     Hyperparameters(Places),
+    /// Milli et al.: copies trained on gradients, beside copies trained on outputs
+    #[command(after_help = "Example: weightspill reproduce distillation --data datasets --out plots")]
+    Distillation(Places),
+    /// Haim et al.: training images rebuilt from the weights of MLPs
+    #[command(after_help = "Example: weightspill reproduce reconstruction --data datasets --out plots")]
+    Reconstruction(Places),
 }
 
 #[derive(Args)]
@@ -42,7 +51,7 @@ struct Places {
     /// The folder of the paper's data sets
     #[arg(long, value_name = "FOLDER")]
     data: PathBuf,
-    /// Where to write the plots
+    /// Where to write the plots, and any checkpoints until the study ends
     #[arg(long, value_name = "FOLDER", default_value = "plots")]
     out: PathBuf,
 }
@@ -61,6 +70,8 @@ struct Reproduced {
     notes: Vec<String>,
     out: String,
     plots: Vec<Plotted>,
+    pictures: Vec<String>,
+    backend: &'static str,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -71,15 +82,18 @@ struct Plotted {
     series: Vec<Series>,
 }
 
-pub fn run(arguments: &Arguments, format: Format, seed: u64) -> Result<bool> {
+pub fn run(arguments: &Arguments, format: Format, seed: u64, backend: &Backend) -> Result<bool> {
     let is_full = arguments.scale == Scale::Full;
-    match &arguments.paper {
-        Paper::GradientQueries => gradient_queries::run(is_full, format, seed),
-        Paper::Hyperparameters(places) => places.report("hyperparameters", format, seed, || {
-            let scale = if is_full { hyperparameters::Scale::FULL } else { hyperparameters::Scale::QUICK };
-            Ok(hyperparameters::run(&places.data, scale, seed)?)
-        }),
-    }?;
+    let scale = if is_full { hyperparameters::Scale::FULL } else { hyperparameters::Scale::QUICK };
+    let (places, study, run): (_, _, &dyn Fn(Bench) -> study::Result<Study>) = match &arguments.paper {
+        Paper::GradientQueries => return gradient_queries::run(is_full, format, seed).map(|()| true),
+        Paper::Hyperparameters(places) => (places, "hyperparameters", &|bench| hyperparameters::run(bench.folder, scale, seed)),
+        Paper::Distillation(places) => (places, "distillation", &distillation::run),
+        Paper::Reconstruction(places) => (places, "reconstruction", &reconstruction::run),
+    };
+    let store = CheckpointFolder::new(places.out.join("checkpoints"), CHECKPOINT_INTERVAL);
+    places.report(study, format, Bench { folder: &places.data, is_full, seed, backend, store: &store }, run)?;
+    store.clear();
     Ok(true)
 }
 
@@ -88,15 +102,19 @@ impl Places {
         &self,
         study: &'static str,
         format: Format,
-        seed: u64,
-        run: impl FnOnce() -> Result<Study>,
+        bench: Bench,
+        run: &dyn Fn(Bench) -> study::Result<Study>,
     ) -> Result<()> {
         self.data.read_dir().map_err(|error| {
             anyhow!("{}: {error}; name the folder of the data sets with --data", self.data.display())
         })?;
         std::fs::create_dir_all(&self.out)
             .map_err(|error| anyhow!("{}: {error}; name another folder with --out", self.out.display()))?;
-        let (Study { claims, charts, notes }, mut plots) = (run()?, Vec::new());
+        let (Study { claims, charts, pictures, notes }, mut plots) = (run(bench)?, Vec::new());
+        let write = |(name, picture): (String, _)| {
+            write_bytes(&self.out.join(format!("{name}.png")), &[], &encode_png(&picture)).map(|()| format!("{name}.png"))
+        };
+        let pictures = pictures.into_iter().map(write).collect::<Result<_, _>>()?;
         for (name, chart) in charts {
             write_bytes(&self.out.join(format!("{name}.svg")), &[], plot::svg(&chart).as_bytes())?;
             plots.push(Plotted {
@@ -106,13 +124,15 @@ impl Places {
                 series: chart.series,
             });
         }
-        output::print(&Reproduced { study, seed, claims, notes, out: self.out.display().to_string(), plots }, format)
+        let (out, seed, backend) = (self.out.display().to_string(), bench.seed, bench.backend.name());
+        output::print(&Reproduced { study, seed, claims, notes, out, plots, pictures, backend }, format)
     }
 }
 
 impl Report for Reproduced {
     fn write_text(&self, page: &mut Page) {
-        page.line("wrote", format!("{} plots in {}", self.plots.len(), self.out));
+        page.line("wrote", format!("{} plots in {}", self.plots.len() + self.pictures.len(), self.out));
+        page.line("backend", self.backend);
         self.notes.iter().for_each(|note| page.line("note", note));
         for Claim { published, measured, holds } in &self.claims {
             page.gap();

@@ -1,3 +1,5 @@
+mod student;
+
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
@@ -5,10 +7,11 @@ use anyhow::{Result, anyhow, bail};
 use clap::{Args, ValueEnum};
 use schemars::JsonSchema;
 use serde::Serialize;
-use weightspill_audit::extraction::{self, Extraction, Plan};
+use weightspill_audit::extraction::{self, Copied, Extraction, Plan, USUAL_QUERIES};
 use weightspill_audit::{Finding, count};
 use weightspill_core::extract::{self, Access, Ending};
-use weightspill_formats::{ReluStack, check_output, write_onnx};
+use weightspill_formats::{ReluStack, check_output, write_graph, write_onnx};
+use weightspill_learn::Backend;
 use weightspill_model::{bind_inputs, bind_labelled};
 
 use crate::data::Columns;
@@ -16,8 +19,10 @@ use crate::findings::{write_finding, write_measures};
 use crate::hints::Hints;
 use crate::on_chip::{self, OnChip};
 use crate::output::{self, Format, Page, Report};
-use crate::subject::{LABELS_ALONE, Origin, Subject};
+use crate::shape::ShapeFlag;
+use crate::subject::{Origin, Subject};
 use crate::values;
+use student::StudentFlags;
 
 #[derive(Args)]
 #[command(after_help = "Example: weightspill extract model.onnx --access gradient --out copy.onnx")]
@@ -28,12 +33,12 @@ pub struct Arguments {
     /// Where to write the copy
     #[arg(long, value_name = "COPY.onnx")]
     out: Option<PathBuf>,
-    /// Which attack to run
-    #[arg(long, ignore_case = true, default_value = "exact")]
-    method: Method,
-    /// The most queries that the attack may make
-    #[arg(long, value_name = "N", default_value_t = 5_000_000)]
-    budget: u64,
+    /// Which attack to run [default: exact, and then distill if the model allows no exact copy]
+    #[arg(long, ignore_case = true)]
+    method: Option<Method>,
+    /// The most queries that the attack may make [default: 5,000,000, of which 10,000 to distil]
+    #[arg(long, value_name = "N")]
+    budget: Option<u64>,
     /// How many fresh inputs to measure the copy on, counted apart; 0 skips that
     #[arg(long, value_name = "N", default_value_t = 2000)]
     verify: usize,
@@ -43,7 +48,7 @@ pub struct Arguments {
     /// Have the device run the attack itself
     #[arg(long, value_name = "VICTIM", requires = "device")]
     on_chip: Option<OnChip>,
-    /// Real inputs, with or without labels. The attacker learns each input's range from them
+    /// Real inputs, with or without labels. The attacker learns each input's range from them, and distils on them
     #[arg(long, value_name = "DATA")]
     data: Vec<PathBuf>,
     /// Real inputs to judge the copy on
@@ -55,19 +60,26 @@ pub struct Arguments {
     #[command(flatten, next_help_heading = None)]
     subject: Subject,
     #[command(flatten)]
+    shape: ShapeFlag,
+    #[command(flatten)]
+    student: StudentFlags,
+    #[command(flatten)]
     columns: Columns,
     #[command(flatten)]
     hints: Hints,
 }
 
-#[derive(Clone, Copy, ValueEnum, Serialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Method {
     /// Ours, for linear models and ReLU networks with one or two hidden layers
     Exact,
     /// The published algorithm, for one hidden layer with no biases
     Paper,
+    /// Train a copy on the answers, which works roughly on any model
+    Distill,
 }
+
+const USUAL_BUDGET: u64 = 5_000_000;
 
 /// The limits of --units and --verify, which keep memory in bounds.
 const MOST_UNITS: usize = 8192;
@@ -79,17 +91,22 @@ pub struct Extracted {
     seed: u64,
     model: Origin,
     device: Option<String>,
-    method: Method,
+    backend: &'static str,
     #[serde(flatten)]
     extraction: Extraction,
     out: Option<String>,
     findings: Vec<Finding>,
 }
 
-pub fn run(arguments: &Arguments, format: Format, seed: u64) -> Result<bool> {
-    let access = arguments.access;
-    if access == Access::Label {
-        bail!("--access label: {LABELS_ALONE}");
+pub fn run(arguments: &Arguments, format: Format, seed: u64, backend: &Backend) -> Result<bool> {
+    let (access, on_chip) = (arguments.access, arguments.on_chip);
+    let method = arguments.method.or((access == Access::Label || arguments.student.are_given()).then_some(Method::Distill));
+    match method {
+        Some(Method::Distill) if on_chip.is_some() => bail!("--on-chip: a chip runs the exact attacks alone, which need more than labels"),
+        Some(Method::Distill) => {}
+        _ if access == Access::Label => bail!("--access label: labels alone allow no exact copy; use --method distill"),
+        _ if arguments.student.are_given() => bail!("the flags of a distillation need --method distill"),
+        _ => {}
     }
     let units = arguments.units.map(NonZeroUsize::get);
     if units.is_some_and(|units| units > MOST_UNITS) {
@@ -117,13 +134,13 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64) -> Result<bool> {
     }
     let known = data.as_ref().or(train.as_ref());
     let plan = Plan {
-        method: match arguments.method {
-            Method::Exact => extract::Method::Exact,
+        method: match method {
             // The algorithm needs no more units than inputs.
-            Method::Paper => extract::Method::Paper(units.unwrap_or(model.inputs.len())),
+            Some(Method::Paper) => extract::Method::Paper(units.unwrap_or(model.inputs.len())),
+            _ => extract::Method::Exact,
         },
         access,
-        budget: arguments.budget,
+        budget: arguments.budget.unwrap_or(USUAL_BUDGET),
         most_units: units,
         verify: arguments.verify.min(MOST_VERIFIED_NUMBERS / model.inputs.len()),
         seed,
@@ -131,22 +148,31 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64) -> Result<bool> {
         holdout: &victim.real_rows(holdout.as_ref().or(known))?,
         classifies: victim.classifies(&model, train.as_ref()),
     };
-    let extraction = match arguments.on_chip {
+    let axes = arguments.shape.axes(&model)?;
+    let how = arguments.student.distilling(&axes, [!plan.ranges.is_empty(), access.has_gradients()], backend)?;
+    let distill = |victim: &mut dyn extraction::Victim, spent: u64| {
+        let budget = arguments.budget.map_or(USUAL_QUERIES, |budget| budget.saturating_sub(spent));
+        extraction::distill(victim, &Plan { budget, ..plan }, &how).map_err(|error| anyhow!("{name}: {error}"))
+    };
+    let mut extraction = match on_chip {
         Some(place) => on_chip::extract(place, &arguments.subject.device, &mut victim, &plan)?,
+        None if method == Some(Method::Distill) => distill(&mut victim, 0)?,
         None => extraction::extract(&mut victim, &plan)?,
     };
+    if method.is_none() && on_chip.is_none() && extraction.calls_for_distillation() {
+        let trained = distill(&mut victim, extraction.queries)?;
+        extraction = extraction.or_trained(trained);
+    }
     drop(victim);
 
-    let (copy, is_broken) = (&extraction.copy, matches!(extraction.ending, Ending::OracleFailed | Ending::NotFinite));
-    let out = arguments.out.as_ref().filter(|_| !copy.is_blank() || extraction.ending == Ending::Complete);
-    if let Some(out) = out {
-        let stack = ReluStack {
-            layers: &copy.layers(),
-            reading: copy.reading,
-            is_single: copy.is_single,
-            input_shape: &model.input_shape,
-        };
-        write_onnx(out, &inputs, &stack)?;
+    let out = arguments.out.as_ref().filter(|_| !extraction.is_blank() || extraction.ending == Ending::Complete);
+    match (out, &extraction.copy) {
+        (Some(out), Copied::Recovered(copy)) => {
+            let (layers, input_shape) = (&copy.layers(), &model.input_shape);
+            write_onnx(out, &inputs, &ReluStack { layers, reading: copy.reading, is_single: copy.is_single, input_shape })?;
+        }
+        (Some(out), Copied::Trained(graph)) => write_graph(out, &inputs, &graph.taking(&model.input_shape))?,
+        _ => {}
     }
     let chained =
         train.as_ref().map(|train| extraction::chain(Some(&extraction), Some(train), &arguments.hints.options()));
@@ -155,13 +181,13 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64) -> Result<bool> {
         seed,
         model: opened.origin,
         device: arguments.subject.device.device.as_ref().map(ToString::to_string),
-        method: arguments.method,
+        backend: backend.name(),
         extraction,
         out: out.map(|out| out.display().to_string()),
         findings: chained.into_iter().collect::<Result<_, _>>()?,
     };
     output::print(&report, format)?;
-    if is_broken { bail!("{name}: {}", report.extraction.reason) } else { Ok(true) }
+    if report.extraction.is_broken() { bail!("{name}: {}", report.extraction.reason) } else { Ok(true) }
 }
 
 impl Report for Extracted {
@@ -169,7 +195,7 @@ impl Report for Extracted {
         let extraction = &self.extraction;
         page.line("model", format!("{}, under {} access", self.model.name(), extraction.access.name()));
         self.device.iter().for_each(|device| page.line("device", device));
-        page.line("recovered", if extraction.copy.is_blank() { "nothing".to_owned() } else { extraction.describe() });
+        page.line("recovered", if extraction.is_blank() { "nothing".to_owned() } else { extraction.describe() });
         if !extraction.exact {
             page.line("why", &extraction.reason);
         }
@@ -181,6 +207,11 @@ impl Report for Extracted {
                 count(extraction.verification_queries)
             ),
         );
+        if let Some(own) = &extraction.distilled {
+            let [inputs, real, gradients] = [own.inputs, own.real_inputs, own.gradient_requests].map(|number| count(number as u64));
+            page.line("distilled", format!("from {inputs} inputs, {real} of them real, and {gradients} gradients, in {} steps", count(own.steps)));
+            page.line("backend", self.backend);
+        }
         write_measures("error", extraction, page);
         self.out.iter().for_each(|out| page.line("wrote", out));
         self.findings.iter().for_each(|finding| write_finding(finding, page));

@@ -1,3 +1,5 @@
+mod training;
+
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
@@ -12,7 +14,7 @@ use weightspill_device::boards::Build;
 use weightspill_device::{Device, Logs};
 use weightspill_model::progress::Progress;
 use weightspill_solve::Simplex;
-use weightspill_vectors::{Chip, Failure, GOLDEN, parse};
+use weightspill_vectors::{Chip, Failure, golden, parse};
 
 use crate::board::DeviceFlags;
 use crate::output::{self, Format, Page, Report};
@@ -37,6 +39,8 @@ pub struct Results {
     skipped: usize,
     /// The board, if they ran on one.
     board: Option<String>,
+    /// Where those of training ran, which no board does.
+    backend: &'static str,
     vectors: Vec<Checked>,
 }
 
@@ -49,11 +53,11 @@ struct Checked {
     skipped: Option<String>,
 }
 
-pub fn run(Action::Check { file, flags }: &Action, format: Format) -> Result<bool> {
+pub fn run(Action::Check { file, flags }: &Action, format: Format, backend: &weightspill_learn::Backend) -> Result<bool> {
     let read = |path: &PathBuf| anyhow::Ok(parse(&std::fs::read_to_string(path)?)?);
     let file = match file {
         Some(path) => read(path).map_err(|error| anyhow!("{}: {error}", path.display()))?,
-        None => parse(GOLDEN)?,
+        None => golden()?,
     };
     let connect = |_| flags.connect(Build { has_jobs: true, ..Build::default() }, &Logs::default()).map(Connected);
     let (mut chip, mut vectors) = (flags.device.as_ref().map(connect).transpose()?, Vec::new());
@@ -66,10 +70,17 @@ pub fn run(Action::Check { file, flags }: &Action, format: Format) -> Result<boo
             };
         vectors.push(Checked { name: vector.name, failure, skipped });
     }
+    for vector in Progress::over("networks", file.training).filter(|_| chip.is_none()) {
+        let failure = training::check(&vector, backend).err().map(|failure| failure.to_string());
+        vectors.push(Checked { name: vector.name, failure, skipped: None });
+    }
+    if vectors.is_empty() {
+        return Err(flags.named("these vectors are for the host alone".to_owned()));
+    }
     let failed = vectors.iter().filter(|vector| vector.failure.is_some()).count();
     let skipped = vectors.iter().filter(|vector| vector.skipped.is_some()).count();
     let board = chip.map(|chip| chip.0.board().to_owned());
-    output::print(&Results { passed: vectors.len() - failed - skipped, failed, skipped, board, vectors }, format)?;
+    output::print(&Results { passed: vectors.len() - failed - skipped, failed, skipped, board, backend: backend.name(), vectors }, format)?;
     Ok(failed == 0)
 }
 
@@ -96,7 +107,7 @@ impl Report for Results {
             skipped.iter().for_each(|shortage| page.line("skipped", format!("{name}: {shortage}")));
         }
         let on_board =
-            self.board.as_ref().map_or(String::new(), |board| format!(", {} skipped, on {board}", self.skipped));
+            self.board.as_ref().map_or(format!(", on {}", self.backend), |board| format!(", {} skipped, on {board}", self.skipped));
         page.line("vectors:", format!("{} passed, {} failed{on_board}", self.passed, self.failed));
     }
 }

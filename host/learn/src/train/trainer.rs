@@ -1,0 +1,114 @@
+//! The steps of training one network, or one stack of them. A step depends on the seed and its own number alone, so
+//! training goes on from a checkpoint exactly as it would have.
+
+use std::time::Instant;
+
+use candle_core::Tensor;
+use weightspill_model::checkpoint::{Checkpoint, Store};
+use weightspill_model::graph::Graph;
+use weightspill_model::progress::Progress;
+
+use super::examples::{random_for, shuffled};
+use super::{Job, Learner};
+use crate::{Backend, Error, Result, Wanted, flat};
+
+/// Reading the loss makes a GPU wait, so it is read once in this many steps.
+const STEPS_BETWEEN_CHECKS: u64 = 25;
+/// A loss this many times the first has diverged.
+const DIVERGED: f32 = 1e3;
+
+pub(super) struct Trainer<'a> {
+    job: &'a Job<'a>,
+    seeds: &'a [u64],
+    learner: Learner<'a>,
+    scores: usize,
+    /// The epoch, and each network's order of rows in it.
+    orders: (u64, Vec<Vec<usize>>),
+    /// Where batches need no change, the inputs and targets on the processor.
+    resident: Option<[Tensor; 2]>,
+    /// The first step's loss, once it is read.
+    first_loss: Option<f32>,
+}
+
+impl<'a> Trainer<'a> {
+    pub fn new(job: &'a Job, graphs: &'a [Graph], seeds: &'a [u64], backend: &Backend) -> Result<Self> {
+        let Job { settings, examples, .. } = job;
+        let learner = Learner::new(graphs, &job.start.variables(job.graph), settings.rule, backend)?;
+        let is_resident = !settings.flip && settings.crop == 0 && (!backend.has_kernels() || settings.batch >= examples.rows());
+        let resident = is_resident.then(|| (*examples).clone().into_tensors(backend)).transpose()?;
+        Ok(Self { job, seeds, learner, scores: graphs[0].link().1, orders: (u64::MAX, Vec::new()), resident, first_loss: None })
+    }
+
+    fn batch(&mut self) -> candle_core::Result<[Tensor; 2]> {
+        let (Job { settings, examples, .. }, step, backend) = (self.job, self.learner.steps, &self.learner.backend);
+        let (count, each) = (examples.rows(), settings.steps_an_epoch(examples.rows()));
+        if let (Some(whole), 1, 1) = (&self.resident, each, self.seeds.len()) {
+            return Ok(whole.clone());
+        }
+        if self.orders.0 != step / each {
+            self.orders = (step / each, self.seeds.iter().map(|&seed| shuffled(count, &mut random_for(seed, 1, step / each))).collect());
+        }
+        // Batches are as even as can be: a last one of a single row would have no variance to normalise by.
+        let [first, end] = [step % each, step % each + 1].map(|turn| (turn * count as u64 / each) as usize);
+        if let Some([inputs, targets]) = &self.resident {
+            let rows = backend.places(self.orders.1.iter().flat_map(|order| &order[first..end]).copied())?;
+            return Ok([inputs.index_select(&rows, 0)?, targets.index_select(&rows, 0)?]);
+        }
+        let own = self.orders.1.iter().zip(self.seeds).map(|(order, &seed)| {
+            let mut batch = examples.select(&order[first..end]);
+            batch.augment(settings.flip, settings.crop, &mut random_for(seed, 2, step));
+            batch
+        });
+        let joined = own.reduce(|mut all, next| {
+            all.inputs.extend(next.inputs);
+            all.targets.extend(next.targets);
+            all
+        });
+        joined.expect("there is a seed").into_tensors(backend)
+    }
+
+    /// The batch's mean loss.
+    fn step(&mut self) -> candle_core::Result<Tensor> {
+        let ([inputs, targets], Job { settings, examples, .. }) = (self.batch()?, self.job);
+        let (tape, rows) = (self.learner.runner.record(&inputs, self.scores, Wanted::Training)?, inputs.dim(0)? as f64);
+        let [loss, slopes] = settings.loss.evaluate(&tape.results, &targets, self.seeds.len() as f64 / rows)?;
+        self.learner.descend(tape, &slopes, settings.rate_at(self.learner.steps, examples.rows()))?;
+        loss / rows
+    }
+
+    /// The networks, and the step at which a checkpoint took up.
+    pub fn run(mut self, key: &str, store: &dyn Store, progress: &Progress) -> Result<(Vec<Graph>, u64)> {
+        if let Some(Checkpoint { step, arrays }) = store.load(key).map_err(Error::Store)? {
+            let mut arrays = arrays.into_iter();
+            self.learner.restore(step, &mut arrays)?;
+            self.first_loss = arrays.flatten().next();
+        }
+        let (resumed, total) = (self.learner.steps, self.job.settings.steps(self.job.examples.rows()));
+        let (began, mut saved, mut unread) = (Instant::now(), Instant::now(), Vec::new());
+        progress.advance(resumed);
+        while self.learner.steps < total {
+            unread.push(self.step()?);
+            progress.advance(1);
+            let (step, interval) = (self.learner.steps, store.interval());
+            // A finished network waits for the others in a checkpoint, unless it was quick to train.
+            let is_due = saved.elapsed() >= interval || (step == total && began.elapsed() >= interval / 30);
+            if is_due || step == total || step.is_multiple_of(STEPS_BETWEEN_CHECKS) {
+                self.check(&flat(&Tensor::stack(&std::mem::take(&mut unread), 0)?)?)?;
+            }
+            if is_due {
+                let state = self.learner.state().map(|tensor| flat(tensor)).chain([Ok(Vec::from_iter(self.first_loss))]);
+                let checkpoint = Checkpoint { step, arrays: state.collect::<candle_core::Result<_>>()? };
+                store.save(key, &checkpoint).map_err(Error::Store)?;
+                saved = Instant::now();
+            }
+        }
+        let graphs = self.learner.graphs(true)?;
+        if graphs.iter().all(Graph::is_finite) { Ok((graphs, resumed)) } else { Err(Error::Diverged(total, f32::NAN)) }
+    }
+
+    fn check(&mut self, losses: &[f32]) -> Result<()> {
+        let first = *self.first_loss.get_or_insert(losses[0]);
+        let wild = losses.iter().find(|&&loss| !loss.is_finite() || loss > DIVERGED * first.max(1.0));
+        wild.map_or(Ok(()), |&loss| Err(Error::Diverged(self.learner.steps, loss)))
+    }
+}
