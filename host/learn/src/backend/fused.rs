@@ -10,7 +10,7 @@ use super::lanes::{LANES, Lanes, vectorised};
 use super::{Backend, Values};
 
 /// The values that one thread takes at a time.
-const BLOCK: usize = 1 << 16;
+pub(super) const BLOCK: usize = 1 << 16;
 
 /// `fuse!(backend, [a = left, b = right] => [a + b, a * b])` gives tensors in the shape of the first input. Any other
 /// input has that shape, or is one row that repeats.
@@ -73,6 +73,12 @@ fn along<const I: usize, const O: usize>(
     }
 }
 
+/// Lists of one length, cut alike.
+pub(super) fn blocks_of<const N: usize>(lists: [&mut Vec<f32>; N], block: usize) -> Vec<[&mut [f32]; N]> {
+    let (count, mut chunks) = (lists[0].len().div_ceil(block), lists.map(|list| list.chunks_mut(block)));
+    (0..count).map(|_| chunks.each_mut().map(|own| own.next().unwrap_or_default())).collect()
+}
+
 fn all<const N: usize>(tensors: [Result<Tensor>; N]) -> Result<[Tensor; N]> {
     Ok(tensors.into_iter().collect::<Result<Vec<_>>>()?.try_into().expect("there are as many"))
 }
@@ -91,10 +97,7 @@ impl Backend {
         let lines = Lines::new(&inputs, inputs.iter().map(Tensor::elem_count).find(|&own| own < count).unwrap_or(2048));
         let (slices, line, block) = (lines.slices(), lines.line, BLOCK.next_multiple_of(lines.line));
         let mut results = [(); O].map(|()| vec![0.0; count]);
-        let mut chunks = results.each_mut().map(|result| result.chunks_mut(block));
-        let blocks: Vec<[&mut [f32]; O]> =
-            (0..count.div_ceil(block)).map(|_| chunks.each_mut().map(|own| own.next().unwrap_or_default())).collect();
-        blocks.into_par_iter().enumerate().for_each(|(index, mut outputs)| {
+        blocks_of(results.each_mut(), block).into_par_iter().enumerate().for_each(|(index, mut outputs)| {
             vectorised(
                 #[inline(always)]
                 || {
@@ -173,7 +176,7 @@ impl Backend {
 pub(crate) struct Whole<'a>(&'a RefCell<Result<Vec<Tensor>>>, usize);
 
 impl Whole<'_> {
-    fn run<const I: usize, const O: usize>(
+    pub(super) fn run<const I: usize, const O: usize>(
         inputs: [&Tensor; I],
         formula: impl for<'a> Fn([Whole<'a>; I]) -> [Whole<'a>; O],
     ) -> Result<[Tensor; O]> {

@@ -1,6 +1,7 @@
 //! Where tensors live, and the few operations that everything else is written in.
 
 mod fused;
+mod in_place;
 mod lanes;
 mod product;
 

@@ -49,7 +49,7 @@ impl Trial {
         let marks = classes.iter().flat_map(|&class| (0..outputs).map(move |output| entry(class, output)));
         let classes = backend.tensor(marks.collect(), (count, outputs))?;
         let [candidates, multipliers, rivals] =
-            [candidates, (backend.zeros((count, 1))? + 1.0)?, (&classes * -1e4)?].map(|values| Rule::ADAM.begin(values));
+            [candidates, (backend.zeros((count, 1))? + 1.0)?, (&classes * -1e4)?].map(|values| Rule::ADAM.begin(&values));
         Ok(Self { settings, steps: 0, classes, states: [candidates?, multipliers?, rivals?] })
     }
 

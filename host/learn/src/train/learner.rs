@@ -32,7 +32,7 @@ impl<'a> Learner<'a> {
             let shape = [&[graphs.len()], &graph.nodes[node].shape[..]].concat();
             runner.set(node, backend.tensor(each.collect::<Vec<_>>().concat(), shape)?);
         }
-        let begin = |&node: &NodeId| Ok((node, rule.begin(runner.constant(node).clone())?));
+        let begin = |&node: &NodeId| Ok((node, rule.begin(runner.constant(node))?));
         let variables = variables.iter().map(begin).collect::<Result<_>>()?;
         let unmoved = |norm: NodeId| {
             let zeros = backend.zeros(graph.nodes[graph.nodes[norm].inputs[1]].size())?;

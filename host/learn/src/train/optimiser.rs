@@ -35,20 +35,19 @@ impl Rule {
     }
 
     /// A variable's first state: its values, and then its moments.
-    pub(crate) fn begin(&self, values: Tensor) -> Result<Vec<Tensor>> {
-        let zeros = values.zeros_like()?;
-        Ok([values].into_iter().chain(std::iter::repeat_n(zeros, self.moments())).collect())
+    pub(crate) fn begin(&self, values: &Tensor) -> Result<Vec<Tensor>> {
+        [values.copy()].into_iter().chain((0..self.moments()).map(|_| values.zeros_like())).collect()
     }
 
-    /// Its state after one more step; `taken` came before.
+    /// Its state after one more step; `taken` came before. The old state may be overwritten.
     pub(crate) fn advance(&self, backend: &Backend, state: &[Tensor], gradient: &Tensor, rate: f32, taken: u64) -> Result<Vec<Tensor>> {
         let (momentum, is_apart) = (self.momentum, self.optimiser == Optimiser::Adamw);
         let (decay, kept) = if is_apart { (0.0, 1.0 - rate * self.weight_decay) } else { (self.weight_decay, 1.0) };
         Ok(match state {
-            [values] => fuse!(backend, [value = values, slope = gradient] => {
+            [values] => fuse!(@overwrite backend, [value = values, slope = gradient] => {
                 [value - (slope + value * decay) * rate + FLUSH - FLUSH]
             })?.into(),
-            [values, velocities] => fuse!(backend, [value = values, slope = gradient, velocity = velocities] => {
+            [values, velocities] => fuse!(@overwrite backend, [value = values, velocity = velocities, slope = gradient] => {
                 let velocity = velocity * momentum + slope + value * decay + FLUSH - FLUSH;
                 [value - velocity * rate, velocity]
             })?.into(),
@@ -56,7 +55,7 @@ impl Rule {
                 let unbiased = |beta: f64| (1.0 - beta.powf(taken as f64 + 1.0)) as f32;
                 let root = unbiased(0.999).sqrt();
                 let (stride, floor) = (rate * root / unbiased(momentum.into()), 1e-8 * root);
-                fuse!(backend, [value = &state[0], slope = gradient, mean = &state[1], square = &state[2]] => {
+                fuse!(@overwrite backend, [value = &state[0], mean = &state[1], square = &state[2], slope = gradient] => {
                     let slope = slope + value * decay + 1e-11 - 1e-11;
                     let mean = mean * momentum + slope * (1.0 - momentum) + FLUSH - FLUSH;
                     let square = square * 0.999 + (slope * slope + FLUSH) * 0.001;

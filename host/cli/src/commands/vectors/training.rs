@@ -9,8 +9,9 @@ use weightspill_model::Link;
 use weightspill_model::checkpoint::Forgetful;
 use weightspill_vectors::schema::Training;
 
-/// Of the largest expected value. Steps in single precision drift further than one pass does.
-const TOLERANCES: [f32; 2] = [1e-4, 5e-3];
+/// Of the largest expected value: for a forward pass, for steps of training, and for one gradient, in which a unit that
+/// lies within rounding of its kink counts wholly or not at all.
+const TOLERANCES: [f32; 3] = [1e-4, 5e-3, 2e-2];
 const MOST_ROWS_AND_STEPS: usize = 64;
 
 /// From -1 to 1, by the generator's integer hash of each place.
@@ -51,7 +52,7 @@ pub fn check(vector: &Training, backend: &Backend) -> Result<()> {
     let slopes = tape.pull_back(&backend.tensor(pattern(1001, rows * outputs, 1.0), (rows, outputs))?)?.swap_remove(0);
     let (slopes, sampled) = (slopes.as_ref().map_or(Ok(vec![0.0]), flat)?, vector.input_gradient.len());
     let slopes: Vec<f32> = (0..sampled).map(|index| slopes[index * slopes.len() / sampled]).collect();
-    compare("gradient in the inputs", &slopes, &vector.input_gradient, TOLERANCES[1])?;
+    compare("gradient in the inputs", &slopes, &vector.input_gradient, TOLERANCES[2])?;
 
     let loss = named(&vector.loss)?;
     let mark = |place: usize| f32::from(if outputs == 1 { place % 2 == 1 } else { place / outputs % outputs == place % outputs });

@@ -1,0 +1,80 @@
+//! A formula that overwrites its inputs on the CPU, which halves the memory that an optimiser's step moves.
+
+use std::cell::RefCell;
+
+use candle_core::{CpuStorage, InplaceOp1, Layout, Result, Tensor};
+use rayon::prelude::*;
+
+use super::fused::{BLOCK, Whole, blocks_of};
+use super::lanes::{LANES, Lanes, vectorised};
+use super::{Backend, Values};
+
+/// Exchanges a tensor's values with these.
+#[derive(Default)]
+struct Swap(RefCell<Vec<f32>>);
+
+impl InplaceOp1 for Swap {
+    fn name(&self) -> &'static str {
+        "swap"
+    }
+
+    fn cpu_fwd(&self, storage: &mut CpuStorage, layout: &Layout) -> Result<()> {
+        match storage {
+            CpuStorage::F32(values) if layout.contiguous_offsets() == Some((0, values.len().max(self.0.borrow().len()))) => {
+                std::mem::swap(values, &mut self.0.borrow_mut());
+                Ok(())
+            }
+            _ => candle_core::bail!("only a whole tensor of singles can be overwritten"),
+        }
+    }
+}
+
+impl Backend {
+    /// The results replace all inputs but the last. Those have one shape, and nothing else may be reading them.
+    pub(crate) fn overwrite<const I: usize, const O: usize>(
+        &self,
+        inputs: [&Tensor; I],
+        on_lanes: impl Fn([Lanes; I]) -> [Lanes; O] + Sync + Copy,
+        on_tensors: impl for<'a> Fn([Whole<'a>; I]) -> [Whole<'a>; O],
+    ) -> Result<[Tensor; O]> {
+        if !self.has_kernels {
+            return Whole::run(inputs, on_tensors);
+        }
+        let (last, mut taken) = (inputs[O].contiguous()?, [(); O].map(|()| Swap::default()));
+        let swap = |taken: &[Swap]| inputs.iter().zip(taken).try_for_each(|(input, swap)| input.inplace_op1(swap));
+        swap(&taken)?;
+        let blocks = blocks_of(taken.each_mut().map(|own| own.0.get_mut()), BLOCK);
+        blocks.into_par_iter().zip(Values::of(&last).par_chunks(BLOCK)).for_each(|(mut own, last)| {
+            vectorised(
+                #[inline(always)]
+                || {
+                    let (formula, whole) = (on_lanes, last.len() / LANES);
+                    let mut own = own.each_mut().map(|own| &mut own[..last.len()]);
+                    for index in 0..whole {
+                        change(&mut own, last, index * LANES..(index + 1) * LANES, &formula);
+                    }
+                    change(&mut own, last, whole * LANES..last.len(), &formula);
+                },
+            );
+        });
+        swap(&taken)?;
+        Ok(std::array::from_fn(|own| inputs[own].clone()))
+    }
+}
+
+#[inline(always)]
+fn change<const I: usize, const O: usize>(
+    changed: &mut [&mut [f32]; O],
+    last: &[f32],
+    places: std::ops::Range<usize>,
+    formula: &impl Fn([Lanes; I]) -> [Lanes; O],
+) {
+    let mut inputs = [Lanes::load(&last[places.clone()]); I];
+    for own in 0..O {
+        inputs[own] = Lanes::load(&changed[own][places.clone()]);
+    }
+    let results = formula(inputs);
+    for own in 0..O {
+        results[own].store(&mut changed[own][places.clone()]);
+    }
+}
