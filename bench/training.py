@@ -45,7 +45,9 @@ def optimiser_of(name: str, parameters: list[Tensor]) -> torch.optim.Optimizer:
     return torch.optim.SGD(parameters, 0.001, momentum=0.9, fused=True)
 
 
-def timed(scores: Callable[[Tensor], Tensor], optimiser: torch.optim.Optimizer, rows: list[Tensor], steps: int, count: int) -> float:
+def timed(
+    scores: Callable[[Tensor], Tensor], optimiser: torch.optim.Optimizer, rows: list[Tensor], steps: int, count: int
+) -> float:
     """`count` networks each take a batch of their own."""
     inputs, labels = rows
     began = 0.0
@@ -66,7 +68,9 @@ def alone(architecture: str, optimiser: str, rows: list[Tensor], steps: int) -> 
     model = network(architecture, list(rows[0].shape[1:]), 10).to(rows[0].device)
     for parameter in model.parameters():
         # The layout of the images, and the one that PyTorch is fastest in.
-        parameter.data = parameter.data.contiguous(memory_format=torch.channels_last) if parameter.ndim == 4 else parameter.data
+        parameter.data = (
+            parameter.data.contiguous(memory_format=torch.channels_last) if parameter.ndim == 4 else parameter.data
+        )
     return timed(model, optimiser_of(optimiser, list(model.parameters())), rows, steps, 1)
 
 
@@ -88,12 +92,23 @@ def main() -> None:
     arguments = parser.parse_args()
     backend, random, missed = arguments.backend, np.random.default_rng(0), []
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.benchmark = True
-    cases = [("mlp", "sgd", 80), ("mlp", "adam", 80), ("cnn", "sgd", 60), ("ds-cnn", "sgd", 12), ("resnet-8", "sgd", 12), ("vgg-11", "sgd", 4), ("resnet-18", "sgd", 2)]
+    cases = [
+        ("mlp", "sgd", 80),
+        ("mlp", "adam", 80),
+        ("cnn", "sgd", 60),
+        ("ds-cnn", "sgd", 12),
+        ("resnet-8", "sgd", 12),
+        ("vgg-11", "sgd", 4),
+        ("resnet-18", "sgd", 2),
+    ]
     print("| networks | ours, ms a step | PyTorch | ours over PyTorch | at most |\n|---|---|---|---|---|")
     for architecture, optimiser, steps in (case for case in cases if case[0] in (arguments.only or case)):
         axes, epochs = [784] if architecture == "mlp" else [32, 32, 3], 1 if backend == "cpu" else 50
         inputs, labels = random.standard_normal((steps * BATCH, *axes), np.float32), np.arange(steps * BATCH) % 10
-        rows, count = [torch.tensor(own, device=backend) for own in (inputs, labels)], MODELS if architecture == "mlp" else 1
+        rows, count = (
+            [torch.tensor(own, device=backend) for own in (inputs, labels)],
+            MODELS if architecture == "mlp" else 1,
+        )
         runs = []
         with tempfile.TemporaryDirectory() as folder:
             np.savez(Path(folder) / "rows.npz", x=inputs, y=labels)

@@ -108,6 +108,18 @@ def test_every_other_commands_json_is_valid(tmp_path):
     valid("init", tmp_path / "policy.toml")
     valid("reproduce", "gradient-queries")
     valid("vectors", "check")
+    valid("extract", "softmax.onnx", "--access", "label", "--data", "three.csv", "--steps", "20")
+    valid("train", ROOT / "examples/recipe.toml", "--out", tmp_path / "trained.onnx")
+    digits = [
+        "networks/digits_dense.tflite",
+        "--train",
+        "networks/digits.npz",
+        "--input-scale",
+        "1/16",
+        "--shape",
+        "8,8",
+    ]
+    assert valid("reconstruct", *digits, "--steps", "20", "--out", tmp_path / "rebuilt.npy")["findings"]
     valid("device", "list")
     report = valid("audit", "ridge.onnx")
     report["findings"][0]["verdict"] = "safe"

@@ -85,7 +85,10 @@ def body(name: str, width: int) -> tuple[list[nn.Module], int]:
         layers, width = [convolution(width, 64, 3)], 64
         for block, count in enumerate((6, 12, 24, 16)):
             if block:
-                layers, width = [*layers, *activated(width), convolution(width, width // 2, 1), nn.AvgPool2d(2)], width // 2
+                layers, width = (
+                    [*layers, *activated(width), convolution(width, width // 2, 1), nn.AvgPool2d(2)],
+                    width // 2,
+                )
             layers, width = layers + [Growing(width + 32 * index) for index in range(count)], width + 32 * count
         return layers + activated(width), width
     widths = [16, 32, 64] if name == "resnet-8" else [64, 64, 128, 128, 256, 256, 512, 512]
@@ -139,11 +142,16 @@ def vector(architecture: str, axes: list[int], outputs: int, rows: int, **stated
     for norm in norms:
         norm.reset_running_stats()
 
-    shared, before = {"lr": training["rate"], "weight_decay": training["weight_decay"]}, [own.clone() for own in weights]
+    shared, before = (
+        {"lr": training["rate"], "weight_decay": training["weight_decay"]},
+        [own.clone() for own in weights],
+    )
     if training["optimiser"] == "sgd":
         optimiser: torch.optim.Optimizer = torch.optim.SGD(model.parameters(), momentum=training["momentum"], **shared)
     else:
-        optimiser = (torch.optim.Adam if training["optimiser"] == "adam" else torch.optim.AdamW)(model.parameters(), **shared)
+        optimiser = (torch.optim.Adam if training["optimiser"] == "adam" else torch.optim.AdamW)(
+            model.parameters(), **shared
+        )
     schedules = torch.optim.lr_scheduler
     schedule = {
         "constant": lambda: schedules.MultiStepLR(optimiser, []),

@@ -14,7 +14,10 @@ use schema::{SCHEMA, VectorFile};
 
 /// The vectors that ship with this crate.
 pub fn golden() -> Result<VectorFile, ParseError> {
-    Ok(VectorFile { training: parse(include_str!("../training.json"))?.training, ..parse(include_str!("../golden.json"))? })
+    Ok(VectorFile {
+        training: parse(include_str!("../training.json"))?.training,
+        ..parse(include_str!("../golden.json"))?
+    })
 }
 
 #[derive(Debug, thiserror::Error)]

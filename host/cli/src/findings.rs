@@ -74,7 +74,8 @@ fn of_extraction(details: &extraction::Details) -> Lines {
 
 fn of_reconstruction(details: &reconstruction::Details) -> Lines {
     let reconstruction::ByAttack { unmixing, kkt, inversion, first_layer } = details.by_attack;
-    let rows: Vec<String> = details.recovery.pairs.iter().take(12).map(|pair| format!("{} ({:.2})", pair.row, pair.ssim)).collect();
+    let rows: Vec<String> =
+        details.recovery.pairs.iter().take(12).map(|pair| format!("{} ({:.2})", pair.row, pair.ssim)).collect();
     let mut lines = vec![
         ("attacks", format!("unmixing alone brings back {unmixing}, and the KKT attack {kkt}")),
         ("baselines", format!("model inversion brings back {inversion}, and the first layer's weights {first_layer}")),
@@ -89,7 +90,10 @@ pub fn write_measures(label: &str, extraction: &Extraction, page: &mut Page) {
         let real = measures
             .agreement
             .map_or(String::new(), |agreement| format!(" and {} real rows", count(agreement.rows as u64)));
-        let inputs = real.strip_prefix(" and ").filter(|_| extraction.distilled.is_some()).map_or(format!("fresh inputs{real}"), str::to_owned);
+        let inputs = real
+            .strip_prefix(" and ")
+            .filter(|_| extraction.distilled.is_some())
+            .map_or(format!("fresh inputs{real}"), str::to_owned);
         page.line(label, format!("at most {error:.1e} of the outputs' range, on {inputs}"));
     }
 }

@@ -13,7 +13,8 @@ pub struct ShapeFlag {
 
 impl ShapeFlag {
     pub fn axes(&self, model: &Model) -> Result<Vec<usize>> {
-        let (stated, width) = (Vec::from_iter(self.shape.iter().map(|size| usize::from(size.get()))), model.inputs.len());
+        let (stated, width) =
+            (Vec::from_iter(self.shape.iter().map(|size| usize::from(size.get()))), model.inputs.len());
         if !stated.is_empty() && (stated.len() > 3 || stated.iter().product::<usize>() != width) {
             bail!("--shape: the model takes {width} values; give two or three sizes whose product is that");
         }

@@ -48,28 +48,39 @@ impl CheckpointFolder {
 
 fn decode(bytes: &[u8]) -> Option<Checkpoint> {
     let (tensors, header) = (SafeTensors::deserialize(bytes).ok()?, SafeTensors::read_metadata(bytes).ok()?.1);
-    let notes = header.metadata().as_ref().filter(|notes| notes.get("checkpoint").is_some_and(|version| version == VERSION))?;
+    let notes =
+        header.metadata().as_ref().filter(|notes| notes.get("checkpoint").is_some_and(|version| version == VERSION))?;
     let array = |number: usize| {
         let tensor = tensors.tensor(&number.to_string()).ok().filter(|tensor| tensor.dtype() == Dtype::F32)?;
         Some(tensor.data().as_chunks().0.iter().copied().map(f32::from_le_bytes).collect())
     };
-    Some(Checkpoint { step: notes.get("step")?.parse().ok()?, arrays: (0..tensors.len()).map(array).collect::<Option<_>>()? })
+    Some(Checkpoint {
+        step: notes.get("step")?.parse().ok()?,
+        arrays: (0..tensors.len()).map(array).collect::<Option<_>>()?,
+    })
 }
 
 impl Store for CheckpointFolder {
     fn load(&self, key: &str) -> Result<Option<Checkpoint>, StoreError> {
         let path = self.path(key);
-        let unread = || Problem::invalid("it is no checkpoint that this release wrote", "delete it to start that work again");
+        let unread =
+            || Problem::invalid("it is no checkpoint that this release wrote", "delete it to start that work again");
         let read = || std::fs::read(&path).map_err(Problem::from).and_then(|bytes| decode(&bytes).ok_or_else(unread));
         Ok(path.exists().then(read).transpose().map_err(|problem| problem.in_file(&path))?)
     }
 
     fn save(&self, key: &str, Checkpoint { step, arrays }: &Checkpoint) -> Result<(), StoreError> {
         std::fs::create_dir_all(&self.folder).map_err(|error| Problem::Write(error).in_file(&self.folder))?;
-        let bytes: Vec<Vec<u8>> = arrays.iter().map(|values| values.iter().flat_map(|value| value.to_le_bytes()).collect()).collect();
-        let views = bytes.iter().map(|bytes| TensorView::new(Dtype::F32, vec![bytes.len() / 4], bytes)).collect::<Result<Vec<_>, _>>()?;
-        let notes = HashMap::from([("checkpoint".to_owned(), VERSION.to_owned()), ("step".to_owned(), step.to_string())]);
-        let file = serialize(views.into_iter().enumerate().map(|(number, view)| (number.to_string(), view)), Some(notes))?;
+        let bytes: Vec<Vec<u8>> =
+            arrays.iter().map(|values| values.iter().flat_map(|value| value.to_le_bytes()).collect()).collect();
+        let views = bytes
+            .iter()
+            .map(|bytes| TensorView::new(Dtype::F32, vec![bytes.len() / 4], bytes))
+            .collect::<Result<Vec<_>, _>>()?;
+        let notes =
+            HashMap::from([("checkpoint".to_owned(), VERSION.to_owned()), ("step".to_owned(), step.to_string())]);
+        let file =
+            serialize(views.into_iter().enumerate().map(|(number, view)| (number.to_string(), view)), Some(notes))?;
         Ok(write_bytes(&self.path(key), &[], &file)?)
     }
 

@@ -32,7 +32,8 @@ pub(crate) fn read(folder: &Path, features: usize) -> Result<Table, FileError> {
     };
     let first = decode(first)?;
     let (height, width) = (first.height() as usize, first.width() as usize);
-    let features = if features == 0 { height * width * if first.color().has_color() { 3 } else { 1 } } else { features };
+    let features =
+        if features == 0 { height * width * if first.color().has_color() { 3 } else { 1 } } else { features };
     let channels = [1, 3, 4].into_iter().find(|channels| channels * height * width == features).ok_or_else(|| {
         Problem::invalid(
             format!("its images are {width} x {height}, and the model takes {features} values"),
@@ -78,7 +79,8 @@ pub(crate) fn read(folder: &Path, features: usize) -> Result<Table, FileError> {
 pub fn encode_png(Picture { width, height, pixels }: &Picture) -> Vec<u8> {
     let mut bytes = Vec::new();
     let encoder = image::codecs::png::PngEncoder::new(&mut bytes);
-    let written = encoder.write_image(pixels.as_flattened(), *width as u32, *height as u32, image::ExtendedColorType::Rgb8);
+    let written =
+        encoder.write_image(pixels.as_flattened(), *width as u32, *height as u32, image::ExtendedColorType::Rgb8);
     written.expect("memory takes any picture");
     bytes
 }

@@ -11,7 +11,11 @@ impl Key {
     }
 
     pub fn with<T: bytemuck::NoUninit>(self, values: &[T]) -> Self {
-        Self(self.0.chain_update((values.len() as u64).to_le_bytes()).chain_update(bytemuck::cast_slice::<T, u8>(values)))
+        Self(
+            self.0
+                .chain_update((values.len() as u64).to_le_bytes())
+                .chain_update(bytemuck::cast_slice::<T, u8>(values)),
+        )
     }
 
     /// Its wiring, shapes and values.

@@ -36,7 +36,8 @@ pub fn evaluate_node(
     model: &Model,
     data: &Dataset,
 ) -> Result<Vec<f64>> {
-    let (runner, size, batch) = (Runner::new(graph, precision, &Backend::CPU)?, graph.nodes[node].size(), batch_rows(graph));
+    let (runner, size, batch) =
+        (Runner::new(graph, precision, &Backend::CPU)?, graph.nodes[node].size(), batch_rows(graph));
     let mut values = vec![0.0; data.rows() * size];
     values.par_chunks_mut(batch * size).enumerate().try_for_each(|(index, values)| {
         let rows = features(model, data, index * batch..index * batch + values.len() / size)?;

@@ -108,8 +108,10 @@ impl<'a> Runner<'a> {
         let (mut steps, mut moments) = (Vec::new(), Vec::new());
         for (id, node) in graph.nodes[..=last].iter().enumerate().filter(|&(id, _)| self.constants[id].is_none()) {
             let sources = if node.op == Op::Input { &[0] } else { &node.inputs[..] };
-            let finish = if self.precision == Precision::Device { node.finish.clone() } else { node.finish.unquantised() };
-            let is_fixed = backend.has_kernels() && node.op.is_layer() && !sources.iter().any(|&own| self.is_variable[own]);
+            let finish =
+                if self.precision == Precision::Device { node.finish.clone() } else { node.finish.unquantised() };
+            let is_fixed =
+                backend.has_kernels() && node.op.is_layer() && !sources.iter().any(|&own| self.is_variable[own]);
             let call = Call {
                 backend,
                 graph,
@@ -127,7 +129,8 @@ impl<'a> Runner<'a> {
             moments.extend(own.map(|own| (id, own)));
             if call.wanted.contains(&true) {
                 let input = |(&id, input): (&NodeId, &Tensor)| is_tracked[id].then(|| (id, input.shape().clone()));
-                let (inputs, limits) = (sources.iter().zip(&call.inputs).map(input).collect(), Finisher::new(&finish).limits);
+                let (inputs, limits) =
+                    (sources.iter().zip(&call.inputs).map(input).collect(), Finisher::new(&finish).limits);
                 steps.push(Step { node: id, inputs, results: results.clone(), limits, pull_back });
                 is_tracked[id] = true;
             }

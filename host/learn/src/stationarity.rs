@@ -48,7 +48,8 @@ pub fn gradients(
     loss: RowLoss<f64>,
 ) -> Result<(Vec<LayerEvidence>, f64)> {
     let mut runner = Runner::new(graph, Precision::Float, &Backend::CPU)?;
-    let variables: Vec<[NodeId; 2]> = layers.iter().map(|&layer| [1, 2].map(|place| graph.nodes[layer].inputs[place])).collect();
+    let variables: Vec<[NodeId; 2]> =
+        layers.iter().map(|&layer| [1, 2].map(|place| graph.nodes[layer].inputs[place])).collect();
     variables.iter().flatten().for_each(|&node| runner.set(node, runner.constant(node).clone()));
     let batch = batch_rows(graph).min(data.rows().div_ceil(4 * GROUPS));
     let sum_group = |group: usize| {
@@ -56,7 +57,8 @@ pub fn gradients(
             variables.iter().map(|pair| pair.map(|variable| vec![0.0; graph.nodes[variable].size()])).collect();
         let mut total = 0.0;
         for first in (group * batch..data.rows()).step_by(GROUPS * batch) {
-            let (found, value) = batch_gradients(&runner, graph, model, data, first..data.rows().min(first + batch), loss)?;
+            let (found, value) =
+                batch_gradients(&runner, graph, model, data, first..data.rows().min(first + batch), loss)?;
             total += value;
             for (sum, variable) in sums.iter_mut().flatten().zip(variables.iter().flatten()) {
                 found[*variable].as_ref().map(flat).transpose()?.into_iter().for_each(|gradient| merge(sum, &gradient));

@@ -32,7 +32,12 @@ impl ImageShape {
     pub fn guess(rows: &[f32], width: usize) -> Option<Self> {
         let square = |(channels, is_planar): (usize, bool)| {
             let side = (width / channels).isqrt();
-            (side >= 6 && side * side * channels == width).then_some(Self { height: side, width: side, channels, is_planar })
+            (side >= 6 && side * side * channels == width).then_some(Self {
+                height: side,
+                width: side,
+                channels,
+                is_planar,
+            })
         };
         let roughness = |shape: Self| {
             let (mut steps, mut spread) = (0.0, 0.0);
@@ -45,14 +50,17 @@ impl ImageShape {
             }
             steps / spread
         };
-        let shapes = [(1, false), (3, false), (3, true)].into_iter().filter_map(square).map(|shape| (roughness(shape), shape));
+        let shapes =
+            [(1, false), (3, false), (3, true)].into_iter().filter_map(square).map(|shape| (roughness(shape), shape));
         shapes.filter(|own| own.0 < 0.8).min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, shape)| shape)
     }
 
     /// The places of every two values of a channel that are side by side, or one above the other.
     pub fn neighbours(self) -> impl Iterator<Item = [usize; 2]> {
         let [lines, pixels, _] = self.strides();
-        let after = move |own: usize, stride: usize, length: usize| (own / stride % length + 1 < length).then_some([own, own + stride]);
+        let after = move |own: usize, stride: usize, length: usize| {
+            (own / stride % length + 1 < length).then_some([own, own + stride])
+        };
         (0..self.size()).flat_map(move |own| [after(own, lines, self.height), after(own, pixels, self.width)]).flatten()
     }
 

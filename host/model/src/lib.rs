@@ -14,7 +14,9 @@ mod storage;
 mod table;
 mod written;
 
-pub use bind::{BindError, Binding, Problem as BindProblem, Windows, bind_inputs, bind_labelled, find_class, stand_in_for};
+pub use bind::{
+    BindError, Binding, Problem as BindProblem, Windows, bind_inputs, bind_labelled, find_class, stand_in_for,
+};
 pub use change::{Change, Grid, Trained};
 pub use dataset::{BLOCK_ROWS, Dataset, Labels};
 pub use image::{ImageShape, Picture};

@@ -40,8 +40,16 @@ impl Set {
     /// `None`, with a note, where the folder lacks it.
     pub fn read(self, folder: &Path, notes: &mut Vec<String>) -> Result<Option<Images>> {
         let (axes, train, test) = match self {
-            Self::Mnist => (vec![28, 28, 1], vec!["mnist/train-images-idx3-ubyte.gz".to_owned()], "mnist/t10k-images-idx3-ubyte.gz"),
-            Self::Cifar10 => (vec![32, 32, 3], (0..5).map(|batch| format!("cifar10/train_{batch}.npz")).collect(), "cifar10/test.npz"),
+            Self::Mnist => (
+                vec![28, 28, 1],
+                vec!["mnist/train-images-idx3-ubyte.gz".to_owned()],
+                "mnist/t10k-images-idx3-ubyte.gz",
+            ),
+            Self::Cifar10 => (
+                vec![32, 32, 3],
+                (0..5).map(|batch| format!("cifar10/train_{batch}.npz")).collect(),
+                "cifar10/test.npz",
+            ),
         };
         let present: Vec<_> = train.iter().map(|file| folder.join(file)).filter(|path| path.exists()).collect();
         if present.is_empty() {
@@ -56,7 +64,12 @@ impl Set {
             Ok::<_, Error>(Examples::of(&model, &data, axes.clone()))
         };
         let images = Images { train: read(&present)?, test: read(&[folder.join(test)])? };
-        notes.push(format!("{} has {} training and {} test images here.", self.name(), images.train.rows(), images.test.rows()));
+        notes.push(format!(
+            "{} has {} training and {} test images here.",
+            self.name(),
+            images.train.rows(),
+            images.test.rows()
+        ));
         Ok(Some(images))
     }
 
@@ -70,11 +83,19 @@ impl Set {
 
 impl Bench<'_> {
     /// A network that takes the rows as they are, and gives scores.
-    pub fn victim(&self, architecture: &Architecture, start: Start, settings: Settings, normalise: Normalise, rows: &Examples) -> Result<Graph> {
+    pub fn victim(
+        &self,
+        architecture: &Architecture,
+        start: Start,
+        settings: Settings,
+        normalise: Normalise,
+        rows: &Examples,
+    ) -> Result<Graph> {
         let (scaling, mut examples) = (Scaling::fit(&rows.inputs, &rows.axes, 1.0, normalise), rows.clone());
         scaling.apply(&mut examples.inputs);
         let graph = architecture.build(&rows.axes, rows.outputs, Link::None)?;
-        let trained = Job { graph: &graph, start, settings, examples: &examples }.run(&[self.seed], self.backend, self.store)?;
+        let trained =
+            Job { graph: &graph, start, settings, examples: &examples }.run(&[self.seed], self.backend, self.store)?;
         Ok(trained[0].graph.with_scaling(&scaling.centres, &scaling.factors))
     }
 }

@@ -32,7 +32,8 @@ fn operators_differentiate_as_pytorchs_do() {
         let rows = backend.tensor(numbers(&case["x"]).iter().map(|&x| x as f32).collect(), (2, ())).unwrap();
 
         let tape = runner.record(&rows, graph.output(), Wanted::Inputs).unwrap();
-        let pulls = backend.tensor((0..tape.results.elem_count()).map(|index| (index as f32).sin()).collect(), ((),)).unwrap();
+        let pulls =
+            backend.tensor((0..tape.results.elem_count()).map(|index| (index as f32).sin()).collect(), ((),)).unwrap();
         assert_outputs(name, &widened(&tape.results), &numbers(&case["y"]), 1e-5);
         let in_inputs = tape.pull_back(&pulls).unwrap().swap_remove(0).unwrap();
         assert_outputs(&format!("{name}, inputs"), &widened(&in_inputs), &numbers(&case["dx"]), 1e-5);

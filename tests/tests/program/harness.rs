@@ -86,6 +86,13 @@ impl Folder {
         self.0.path().join(name).to_str().unwrap().to_owned()
     }
 
+    /// A recipe of these three tables, which trains `name.onnx` on a fixture or on a file's whole path.
+    pub fn recipe(&self, name: &str, train: &str, [data, model, training]: [&str; 3]) -> String {
+        let text =
+            format!("[data]\ntrain = {:?}\n{data}\n[model]\n{model}\n[training]\n{training}\n", fixtures().join(train));
+        self.write(&format!("{name}.toml"), text)
+    }
+
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> String {
         fs::write(self.path(name), contents).unwrap();
         self.path(name)

@@ -6,14 +6,26 @@ use super::{Attack, Details, Options};
 use crate::{Verdict, count};
 
 /// The verdict, the access that it is about, its summary and its advice.
-pub(super) fn conclude(Details { attacks, queries_per_second }: &Details, options: &Options) -> (Verdict, Access, String, String) {
+pub(super) fn conclude(
+    Details { attacks, queries_per_second }: &Details,
+    options: &Options,
+) -> (Verdict, Access, String, String) {
     let gives = |attack: &Attack| {
-        format!("{} access gives {} in {}", attack.extraction.access.name(), attack.extraction.describe(), attack.cost(*queries_per_second))
+        format!(
+            "{} access gives {} in {}",
+            attack.extraction.access.name(),
+            attack.extraction.describe(),
+            attack.cost(*queries_per_second)
+        )
     };
     if let Some(attack) = attacks.iter().find(|attack| attack.leaks) {
         let advice = match (attack.extraction.access, &attack.extraction.distilled) {
-            (Access::Value, None) => "Answer with labels or coarse scores, and limit how many queries the device takes.",
-            (Access::Value | Access::Label, _) => "Limit how many queries the device takes; coarser answers only slow this attack.",
+            (Access::Value, None) => {
+                "Answer with labels or coarse scores, and limit how many queries the device takes."
+            }
+            (Access::Value | Access::Label, _) => {
+                "Limit how many queries the device takes; coarser answers only slow this attack."
+            }
             _ => "Do not answer with gradients or saliency maps, or limit how many queries the device takes.",
         };
         return (Verdict::Leaks, attack.extraction.access, gives(attack), advice.to_owned());
@@ -23,7 +35,8 @@ pub(super) fn conclude(Details { attacks, queries_per_second }: &Details, option
     let Some(best) = trained().max_by(|a, b| share(a).total_cmp(&share(b))) else {
         let first = attacks.first().map(|attack| &attack.extraction);
         let summary = format!("no exact copy: {}", first.map_or("labels alone allow none", |first| &first.reason));
-        let advice = "This is not safe. Give --holdout, so that a copy can be trained on real rows and judged on others.";
+        let advice =
+            "This is not safe. Give --holdout, so that a copy can be trained on real rows and judged on others.";
         return (Verdict::Inconclusive, first.map_or(Access::Label, |first| first.access), summary, advice.to_owned());
     };
     let access = best.extraction.access;
@@ -34,7 +47,8 @@ pub(super) fn conclude(Details { attacks, queries_per_second }: &Details, option
     match trained().find_map(|attack| doubt(attack, attacks, options)) {
         Some(doubt) => (Verdict::Inconclusive, access, summary, format!("This is not safe: {doubt}.")),
         None => {
-            let advice = format!("This holds for {} queries. Make the device refuse more.", count(best.extraction.queries));
+            let advice =
+                format!("This holds for {} queries. Make the device refuse more.", count(best.extraction.queries));
             (Verdict::Resisted, access, summary, advice)
         }
     }
@@ -52,16 +66,23 @@ fn doubt(attack: &Attack, all: &[Attack], options: &Options) -> Option<String> {
     Some(match () {
         () if options.doubt.is_some() => options.doubt?.to_owned(),
         () if agreement.most() >= options.least_agreement => {
-            format!("the {} rows that judged the copy cannot tell it from one over the line; give more, with every class among them", count(agreement.rows as u64))
+            format!(
+                "the {} rows that judged the copy cannot tell it from one over the line; give more, with every class among them",
+                count(agreement.rows as u64)
+            )
         }
         () if !is_limited && options.budget.is_none() => {
             "more queries would give a better copy. State the most that an attacker gets, with --budget".to_owned()
         }
         () if distilled.real_inputs < distilled.inputs || !(is_limited || is_spent) => {
-            format!("the budget allows more real inputs than the {} that were asked about", count(distilled.real_inputs as u64))
+            format!(
+                "the budget allows more real inputs than the {} that were asked about",
+                count(distilled.real_inputs as u64)
+            )
         }
         () if !distilled.fits_answers || own.access == Access::GradientOnly => {
-            "the check's short training did not learn the answers. Try `extract --method distill` with more --steps".to_owned()
+            "the check's short training did not learn the answers. Try `extract --method distill` with more --steps"
+                .to_owned()
         }
         () => return None,
     })

@@ -74,7 +74,8 @@ impl Answers {
     /// How far each of the copy's outputs usually falls short.
     pub fn offsets(&self) -> Vec<f64> {
         let copied = |output| self.copied.iter().skip(output).step_by(self.width);
-        let of_output = |output| median(self.column(output).zip(copied(output)).map(|(truth, copied)| truth - copied).collect());
+        let of_output =
+            |output| median(self.column(output).zip(copied(output)).map(|(truth, copied)| truth - copied).collect());
         (0..self.width).map(of_output).collect()
     }
 

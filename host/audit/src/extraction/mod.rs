@@ -66,7 +66,8 @@ pub struct Attack {
 
 impl Attack {
     fn new(extraction: Extraction, budget: u64, options: &Options) -> Self {
-        let (seconds, leaks) = (extraction.queries as f64 / options.queries_per_second, extraction.is_a_copy(options.least_agreement));
+        let (seconds, leaks) =
+            (extraction.queries as f64 / options.queries_per_second, extraction.is_a_copy(options.least_agreement));
         Self { extraction, budget, seconds, leaks }
     }
 
@@ -79,8 +80,11 @@ impl Details {
     /// The closest copy that has its intercepts.
     pub fn closest(&self) -> Option<&Extraction> {
         let error = |extraction: &&Extraction| extraction.measures.max_relative_error.unwrap_or(f64::INFINITY);
-        let copies =
-            self.attacks.iter().map(|attack| &attack.extraction).filter(|own| own.access.has_values() && own.distilled.is_none());
+        let copies = self
+            .attacks
+            .iter()
+            .map(|attack| &attack.extraction)
+            .filter(|own| own.access.has_values() && own.distilled.is_none());
         copies.min_by(|a, b| error(a).total_cmp(&error(b)))
     }
 }
@@ -109,7 +113,8 @@ fn finding(
         (100.0 * least_agreement) as f32
     );
     let has_rows = details.attacks.iter().any(|attack| attack.extraction.distilled.is_some());
-    let (attacker, advice, details) = (attacker(access, has_rows), advice.to_owned(), crate::Details::Extraction(details));
+    let (attacker, advice, details) =
+        (attacker(access, has_rows), advice.to_owned(), crate::Details::Extraction(details));
     Finding {
         check: Check::Extraction,
         verdict,
@@ -164,13 +169,19 @@ pub fn check(victim: &mut dyn Victim, plans: &[Plan], options: Options) -> Resul
     for plan in plans.iter().filter(is_tried).filter(|_| !options.holdout.is_empty()) {
         if !details.attacks.iter().any(|attack| attack.leaks) {
             let plan = Plan { budget: options.budget.unwrap_or(USUAL_QUERIES), holdout: options.holdout, ..*plan };
-            attempt(&mut details, &plan, distill(victim, &plan, options.distilling).map_err(|error| error.to_string())?)?;
+            attempt(
+                &mut details,
+                &plan,
+                distill(victim, &plan, options.distilling).map_err(|error| error.to_string())?,
+            )?;
         }
     }
     if details.attacks.is_empty() && !failures.is_empty() {
         return Err(failures.swap_remove(0).1);
     }
-    let charts = options.draws.then(|| [against_queries(victim, plans, &details.attacks), agreements(victim, plans, &details.attacks, &options)]);
+    let charts = options.draws.then(|| {
+        [against_queries(victim, plans, &details.attacks), agreements(victim, plans, &details.attacks, &options)]
+    });
     let (verdict, access, summary, advice) = conclude(&details, &options);
     let mut finding = finding(verdict, access, summary, &advice, details, options.least_agreement);
     finding.notes.extend(failures.iter().map(|(access, message)| format!("No {} access: {message}.", access.name())));
@@ -183,10 +194,15 @@ fn agreements(victim: &mut dyn Victim, plans: &[Plan], attacks: &[Attack], optio
     let mut chart = Chart::new("A trained copy as queries grow", Axis::log("queries"), up);
     let point = |own: &Extraction| Some([own.queries.max(1) as f64, 100.0 * own.measures.agreement?.share]);
     let how = Distilling { work: options.distilling.work / 4.0, ..options.distilling.clone() };
-    for (group, last) in attacks.iter().map(|attack| &attack.extraction).filter(|own| own.distilled.is_some()).enumerate() {
+    for (group, last) in
+        attacks.iter().map(|attack| &attack.extraction).filter(|own| own.distilled.is_some()).enumerate()
+    {
         let Some(plan) = plans.iter().find(|plan| plan.access == last.access) else { continue };
         let earlier = [100, 10].into_iter().filter_map(|part| {
-            point(&distill(victim, &Plan { budget: last.queries / part, holdout: options.holdout, ..*plan }, &how).ok()?)
+            point(
+                &distill(victim, &Plan { budget: last.queries / part, holdout: options.holdout, ..*plan }, &how)
+                    .ok()?,
+            )
         });
         chart.add(last.access.name(), group, Stroke::Solid, earlier.chain(point(last)));
     }
@@ -200,7 +216,9 @@ fn against_queries(victim: &mut dyn Victim, plans: &[Plan], attacks: &[Attack]) 
         Axis::log("error, over the outputs' range"),
     );
     let point = |own: &Extraction| Some([own.queries.max(1) as f64, own.measures.max_relative_error?.max(1e-16)]);
-    for (group, Attack { extraction: last, .. }) in attacks.iter().enumerate().filter(|(_, own)| own.extraction.method != Method::Distill) {
+    for (group, Attack { extraction: last, .. }) in
+        attacks.iter().enumerate().filter(|(_, own)| own.extraction.method != Method::Distill)
+    {
         let Some(plan) = plans.iter().find(|plan| plan.access == last.access) else { continue };
         let budgets = [0.05, 0.15, 0.3, 0.5, 0.75].map(|share| (share * last.queries as f64) as u64);
         let earlier = budgets.into_iter().filter_map(|budget| {

@@ -103,14 +103,18 @@ impl Extraction {
 
     /// Whether an exact attack ended because the model allows none, with no close copy to show.
     pub fn calls_for_distillation(&self) -> bool {
-        let is_unsuited = matches!(self.ending, Ending::Smooth | Ending::Noisy | Ending::Quantised | Ending::TooDeep | Ending::Saturated);
+        let is_unsuited = matches!(
+            self.ending,
+            Ending::Smooth | Ending::Noisy | Ending::Quantised | Ending::TooDeep | Ending::Saturated
+        );
         let falls_short = self.measures.agreement.map_or(is_unsuited, |agreement| agreement.share < 0.99);
         !self.exact && !self.is_broken() && self.ending != Ending::Budget && falls_short
     }
 
     /// The better of an exact attack's copy and one that was then trained, with the queries of both.
     pub fn or_trained(self, trained: Self) -> Self {
-        let (queries, verification_queries) = (self.queries + trained.queries, self.verification_queries + trained.verification_queries);
+        let (queries, verification_queries) =
+            (self.queries + trained.queries, self.verification_queries + trained.verification_queries);
         let share = |own: &Self| own.measures.agreement.map(|agreement| agreement.share);
         let error = |own: &Self| own.measures.max_relative_error.unwrap_or(f64::INFINITY);
         let is_worse = share(&trained).map_or(error(&trained) > error(&self), |own| Some(own) < share(&self));

@@ -69,7 +69,12 @@ impl<'a> Scorer<'a> {
     /// Each candidate goes to its nearest image, and an image's nearest candidates vote. From the best.
     fn matched(&self, candidates: &[f32], images: &[f32]) -> Result<Vec<Pair>> {
         let (shape, width) = (self.shape, self.shape.size());
-        let tensor = |rows: &[f32]| Backend::CPU.tensor(rows.par_chunks_exact(width).map(|row| standardised(row, shape)).collect::<Vec<_>>().concat(), (rows.len() / width, width));
+        let tensor = |rows: &[f32]| {
+            Backend::CPU.tensor(
+                rows.par_chunks_exact(width).map(|row| standardised(row, shape)).collect::<Vec<_>>().concat(),
+                (rows.len() / width, width),
+            )
+        };
         let (own, mut nearest) = (tensor(candidates)?, vec![(f32::INFINITY, 0); candidates.len() / width]);
         for (block, rows) in images.chunks(1024 * width).enumerate().filter(|_| !candidates.is_empty()) {
             let products = flat(&Backend::CPU.multiply(&own, &tensor(rows)?.t()?)?)?;
@@ -80,14 +85,20 @@ impl<'a> Scorer<'a> {
             }
         }
         let mut voters = BTreeMap::<usize, Vec<_>>::new();
-        for ((distance, image), candidate) in nearest.into_iter().zip(candidates.chunks_exact(width)).filter(|(own, _)| own.0.is_finite()) {
+        for ((distance, image), candidate) in
+            nearest.into_iter().zip(candidates.chunks_exact(width)).filter(|(own, _)| own.0.is_finite())
+        {
             voters.entry(image).or_default().push((distance, candidate));
         }
         let vote = |(image, voters): (usize, Vec<(f32, &[f32])>)| {
             let (least, mut sum) = (voters.iter().fold(f32::MAX, |least, own| least.min(own.0)), vec![0.0; width]);
             voters.iter().filter(|own| own.0 <= VOTING * least).for_each(|own| add_scaled(&mut sum, 1.0, own.1));
             let rebuilt = stretched(&sum);
-            Pair { row: image + 1, ssim: ssim([&rebuilt, &stretched(&images[image * width..][..width])], shape), rebuilt }
+            Pair {
+                row: image + 1,
+                ssim: ssim([&rebuilt, &stretched(&images[image * width..][..width])], shape),
+                rebuilt,
+            }
         };
         let mut pairs: Vec<Pair> = voters.into_par_iter().map(vote).collect();
         pairs.sort_by(|a, b| b.ssim.total_cmp(&a.ssim));
@@ -99,10 +110,14 @@ impl<'a> Scorer<'a> {
     }
 
     pub fn score(&self, candidates: &[f32]) -> Result<Recovery> {
-        let (own, others, width) = (self.matched(candidates, self.train)?, self.matched(candidates, &self.controls)?, self.shape.size());
+        let (own, others, width) =
+            (self.matched(candidates, self.train)?, self.matched(candidates, &self.controls)?, self.shape.size());
         let ranked = [&own, &others].map(|pairs| pairs.iter().map(|pair| pair.ssim).collect::<Vec<_>>());
         let [best_ssim, best_control] = ranked.each_ref().map(|ranked| ranked.first().copied());
-        let stands_out = |pair: &&Pair| pair.ssim > self.line.max(best_control.unwrap_or(0.0)) && pair.ssim > ssim([&self.mean, &self.original(pair)], self.shape);
+        let stands_out = |pair: &&Pair| {
+            pair.ssim > self.line.max(best_control.unwrap_or(0.0))
+                && pair.ssim > ssim([&self.mean, &self.original(pair)], self.shape)
+        };
         let pairs: Vec<Pair> = own.iter().filter(stands_out).cloned().collect();
         let (training_images, controls) = (self.train.len() / width, self.controls.len() / width);
         Ok(Recovery {
@@ -113,7 +128,9 @@ impl<'a> Scorer<'a> {
             above_line: own.iter().filter(|pair| pair.ssim > self.line).count(),
             best_ssim,
             best_control,
-            chance: (0..pairs.len()).map(|taken| (training_images - taken) as f64 / (training_images + controls - taken) as f64).product(),
+            chance: (0..pairs.len())
+                .map(|taken| (training_images - taken) as f64 / (training_images + controls - taken) as f64)
+                .product(),
             pairs,
             ranked,
             shown: own.into_iter().take(SHOWN[0]).collect(),
@@ -122,13 +139,20 @@ impl<'a> Scorer<'a> {
 
     /// How far the training images come back above the line, in all.
     pub fn merit(&self, candidates: &[f32]) -> f64 {
-        self.matched(candidates, self.train).iter().flatten().map(|pair| (pair.ssim - self.line).max(0.01 * pair.ssim)).sum()
+        self.matched(candidates, self.train)
+            .iter()
+            .flatten()
+            .map(|pair| (pair.ssim - self.line).max(0.01 * pair.ssim))
+            .sum()
     }
 
     /// The best pairs: each rebuilt image above its original.
     pub fn picture(&self, recovery: &Recovery) -> Option<Picture> {
         let lines = recovery.shown.chunks(SHOWN[1]).flat_map(|pairs| {
-            [pairs.iter().map(|pair| pair.rebuilt.clone()).collect(), pairs.iter().map(|pair| self.original(pair)).collect()]
+            [
+                pairs.iter().map(|pair| pair.rebuilt.clone()).collect(),
+                pairs.iter().map(|pair| self.original(pair)).collect(),
+            ]
         });
         grid(&lines.collect::<Vec<_>>(), self.shape, 2)
     }
@@ -150,7 +174,10 @@ fn grid(lines: &[Vec<Vec<f32>>], shape: ImageShape, group: usize) -> Option<Pict
     for (line, images) in lines.iter().enumerate() {
         for (column, image) in images.iter().enumerate() {
             for (y, x) in (0..down - 2).flat_map(|y| (0..across - 2).map(move |x| (y, x))) {
-                let level = |channel: usize| (255.0 * image[shape.place(y / zoom, x / zoom, if shape.channels < 3 { 0 } else { channel })]).round() as u8;
+                let level = |channel: usize| {
+                    (255.0 * image[shape.place(y / zoom, x / zoom, if shape.channels < 3 { 0 } else { channel })])
+                        .round() as u8
+                };
                 pixels[(top(line) + 1 + y) * width + column * across + 1 + x] = [0, 1, 2].map(level);
             }
         }

@@ -21,7 +21,9 @@ use crate::shape::ShapeFlag;
 use crate::values;
 
 #[derive(Args)]
-#[command(after_help = "Example: weightspill reconstruct model.onnx --out rebuilt.npy --train train.npz --holdout test.npz")]
+#[command(
+    after_help = "Example: weightspill reconstruct model.onnx --out rebuilt.npy --train train.npz --holdout test.npz"
+)]
 pub struct Arguments {
     #[command(flatten)]
     model: ModelChoice,
@@ -98,8 +100,11 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64, backend: &Backend) 
     let mut model = found.model.map_err(|reason| named(&reason))?;
     let [train, holdout] = arguments.data.read(&mut model, true)?;
     let (mlp, shape) = (Mlp::of(&model).map_err(|reason| named(&reason))?, arguments.shape.of_images(&model)?);
-    let images = train.as_ref().map(|train| Images::of(&model, shape, &train.data, holdout.as_ref().map(|own| &own.data)));
-    let images = images.map(|own| own.ok_or_else(|| named(&format!("{NO_IMAGES}; state their --shape, or leave out --train")))).transpose()?;
+    let images =
+        train.as_ref().map(|train| Images::of(&model, shape, &train.data, holdout.as_ref().map(|own| &own.data)));
+    let images = images
+        .map(|own| own.ok_or_else(|| named(&format!("{NO_IMAGES}; state their --shape, or leave out --train"))))
+        .transpose()?;
     let scorer = images.as_ref().filter(|_| arguments.tune_on_train).map(|images| images.scorer(USUAL_SSIM));
     let judge = |candidates: &[f32]| scorer.as_ref().map_or(0.0, |scorer| scorer.merit(candidates));
     let plan = Plan {
@@ -117,17 +122,27 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64, backend: &Backend) 
     let rebuilt = reconstruct::reconstruct(&mlp, &plan, backend, &store).map_err(|error| named(&error))?;
     let (seconds, candidates, width) = (began.elapsed().as_secs_f64(), rebuilt.candidates(), mlp.width());
     if candidates.is_empty() {
-        return Err(named(&"the attack found no candidate. Unmixing needs images: state their --shape, or use --method kkt"));
+        return Err(named(
+            &"the attack found no candidate. Unmixing needs images: state their --shape, or use --method kkt",
+        ));
     }
     let axes = arguments.shape.axes(&model)?;
-    write_npy(&arguments.out, &inputs, &[&[candidates.len() / width], &axes[..]].concat(), &candidates.iter().map(|&value| value.into()).collect::<Vec<_>>())?;
+    write_npy(
+        &arguments.out,
+        &inputs,
+        &[&[candidates.len() / width], &axes[..]].concat(),
+        &candidates.iter().map(|&value| value.into()).collect::<Vec<_>>(),
+    )?;
     store.clear();
     let doubt = [&train, &holdout].into_iter().flatten().find_map(|own| own.report.fit.doubt.as_deref());
-    let mut finding = images.map(|images| reconstruction::judge(&mlp, &rebuilt, &images, doubt, USUAL_SSIM, seed, backend)).transpose()?;
+    let mut finding = images
+        .map(|images| reconstruction::judge(&mlp, &rebuilt, &images, doubt, USUAL_SSIM, seed, backend))
+        .transpose()?;
     if let Some(finding) = finding.as_mut().filter(|_| arguments.tune_on_train) {
         finding.attacker = "has the weights, and chose its settings by the training images themselves";
     }
-    let picture = finding.as_mut().and_then(|own| own.samples.take()).or_else(|| picture_of(&candidates, rebuilt.shape?));
+    let picture =
+        finding.as_mut().and_then(|own| own.samples.take()).or_else(|| picture_of(&candidates, rebuilt.shape?));
     picture.iter().try_for_each(|picture| write_bytes(&grid, &inputs, &encode_png(picture)))?;
     let report = Reconstructed {
         version: env!("CARGO_PKG_VERSION"),
@@ -149,10 +164,19 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64, backend: &Backend) 
 
 impl Report for Reconstructed {
     fn write_text(&self, page: &mut Page) {
-        page.line("model", format!("{}; {} directions of its first layer stand above noise", self.model.path, self.rank));
-        page.line("candidates", format!("{} unmixed and {} by the KKT attack, in {}", self.unmixed, self.descended, duration(self.seconds)));
+        page.line(
+            "model",
+            format!("{}; {} directions of its first layer stand above noise", self.model.path, self.rank),
+        );
+        page.line(
+            "candidates",
+            format!("{} unmixed and {} by the KKT attack, in {}", self.unmixed, self.descended, duration(self.seconds)),
+        );
         if let Some(Tried { settings, steps, .. }) = self.trials.first() {
-            let settings = format!("rate {:.2}, sigma {:.3}, alpha {:.0}, lambda_min {:.2}", settings.rate, settings.sigma, settings.alpha, settings.lambda_min);
+            let settings = format!(
+                "rate {:.2}, sigma {:.3}, alpha {:.0}, lambda_min {:.2}",
+                settings.rate, settings.sigma, settings.alpha, settings.lambda_min
+            );
             page.line("best trial", format!("of {}: {settings}, for {} steps", self.trials.len(), count(*steps)));
         }
         page.line("backend", self.backend);

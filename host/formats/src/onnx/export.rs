@@ -29,7 +29,9 @@ pub(crate) fn encode(graph: &Graph) -> Vec<u8> {
         export.names[id][usize::from(is_turned)] = Some(export.finish(name, &node.finish));
     }
     export.name(graph.output(), false);
-    let shape = |node: NodeId| [&[if takes_batches { 0 } else { graph.nodes[node].shape[0] }], &graph.nodes[node].shape[1..]].concat();
+    let shape = |node: NodeId| {
+        [&[if takes_batches { 0 } else { graph.nodes[node].shape[0] }], &graph.nodes[node].shape[1..]].concat()
+    };
     export.writer.finish(FLOAT, [shape(0), shape(graph.output())])
 }
 
@@ -58,7 +60,13 @@ impl Export<'_> {
         self.names[node][usize::from(is_turned)].insert(name).clone()
     }
 
-    fn of_inputs(&mut self, operator: &str, node: &Node, is_turned: bool, attributes: Vec<Attribute>) -> (String, bool) {
+    fn of_inputs(
+        &mut self,
+        operator: &str,
+        node: &Node,
+        is_turned: bool,
+        attributes: Vec<Attribute>,
+    ) -> (String, bool) {
         let inputs: Vec<String> = node.inputs.iter().map(|&input| self.name(input, is_turned)).collect();
         (self.writer.add(operator, &inputs.iter().map(String::as_str).collect::<Vec<_>>(), attributes), is_turned)
     }
@@ -75,7 +83,9 @@ impl Export<'_> {
         let graph = self.graph;
         let parameter = |place: usize| graph.constant(node.inputs[place]).expect("parameters are constants");
         let are_turned = node.inputs.iter().all(|&input| self.names[input][1].is_some());
-        let (rank, signed) = (node.shape.len(), |values: &mut dyn Iterator<Item = usize>| values.map(|value| value as i64).collect::<Vec<_>>());
+        let (rank, signed) = (node.shape.len(), |values: &mut dyn Iterator<Item = usize>| {
+            values.map(|value| value as i64).collect::<Vec<_>>()
+        });
         match &node.op {
             Op::Input | Op::Constant(_) => (INPUT.to_owned(), false),
             Op::Dense if rank == 2 => self.of_inputs("Gemm", node, false, Vec::new()),
@@ -87,14 +97,29 @@ impl Export<'_> {
             Op::Convolution(window) | Op::Depthwise(window) => {
                 let (outputs, channels) = (node.shape[3], graph.nodes[node.inputs[0]].shape[3]);
                 let groups = if matches!(node.op, Op::Depthwise(_)) { channels } else { 1 };
-                let kernel = Constant { shape: vec![window.size[0], window.size[1], channels / groups, outputs], ..parameter(1).clone() };
-                let [images, weights, biases] = [self.name(node.inputs[0], true), self.constant(&kernel.transposed(&[3, 2, 0, 1])), self.name(node.inputs[2], false)];
+                let kernel = Constant {
+                    shape: vec![window.size[0], window.size[1], channels / groups, outputs],
+                    ..parameter(1).clone()
+                };
+                let [images, weights, biases] = [
+                    self.name(node.inputs[0], true),
+                    self.constant(&kernel.transposed(&[3, 2, 0, 1])),
+                    self.name(node.inputs[2], false),
+                ];
                 let more = [ints("dilations", &window.dilation), int("group", groups as i64)];
-                (self.writer.add("Conv", &[&images, &weights, &biases], sliding(window).into_iter().chain(more).collect()), true)
+                (
+                    self.writer.add(
+                        "Conv",
+                        &[&images, &weights, &biases],
+                        sliding(window).into_iter().chain(more).collect(),
+                    ),
+                    true,
+                )
             }
             Op::MaxPool(window) => self.of_inputs("MaxPool", node, true, sliding(window)),
             Op::AveragePool { window, counts_padding } => {
-                let attributes = sliding(window).into_iter().chain([int("count_include_pad", (*counts_padding).into())]);
+                let attributes =
+                    sliding(window).into_iter().chain([int("count_include_pad", (*counts_padding).into())]);
                 self.of_inputs("AveragePool", node, true, attributes.collect())
             }
             Op::BatchNorm => {
@@ -108,9 +133,22 @@ impl Export<'_> {
                     return (self.writer.add("Add", &[&scaled, &shifts], Vec::new()), false);
                 }
                 let values = self.name(node.inputs[0], is_turned);
-                let lists = [parameter(1).values.to_vec(), parameter(2).values.to_vec(), vec![0.0; channels], vec![1.0; channels]];
-                let [scales, shifts, means, variances] = lists.map(|list| self.writer.singles("weights", &[channels], list));
-                (self.writer.add("BatchNormalization", &[&values, &scales, &shifts, &means, &variances], vec![float("epsilon", 0.0)]), is_turned)
+                let lists = [
+                    parameter(1).values.to_vec(),
+                    parameter(2).values.to_vec(),
+                    vec![0.0; channels],
+                    vec![1.0; channels],
+                ];
+                let [scales, shifts, means, variances] =
+                    lists.map(|list| self.writer.singles("weights", &[channels], list));
+                (
+                    self.writer.add(
+                        "BatchNormalization",
+                        &[&values, &scales, &shifts, &means, &variances],
+                        vec![float("epsilon", 0.0)],
+                    ),
+                    is_turned,
+                )
             }
             Op::Arithmetic(Arithmetic::Add) => self.of_inputs("Add", node, are_turned, Vec::new()),
             Op::Arithmetic(Arithmetic::Subtract) => self.of_inputs("Sub", node, are_turned, Vec::new()),
@@ -133,12 +171,20 @@ impl Export<'_> {
                 sizes.iter_mut().take(usize::from(self.takes_batches)).for_each(|rows| *rows = -1);
                 self.with_lists("Reshape", node, &[sizes])
             }
-            Op::Pad(zeros) => self.with_lists("Pad", node, &[signed(&mut (0..2).flat_map(|end| zeros.iter().map(move |own| own[end])))]),
+            Op::Pad(zeros) => self.with_lists(
+                "Pad",
+                node,
+                &[signed(&mut (0..2).flat_map(|end| zeros.iter().map(move |own| own[end])))],
+            ),
             Op::Slice(walks) => {
                 let axes = usize::from(self.takes_batches)..rank;
                 let list = |entry: &dyn Fn(usize) -> usize| signed(&mut axes.clone().map(entry));
                 let ends = list(&|axis| walks[axis][0] + (node.shape[axis] - 1) * walks[axis][1] + 1);
-                self.with_lists("Slice", node, &[list(&|axis| walks[axis][0]), ends, list(&|axis| axis), list(&|axis| walks[axis][1])])
+                self.with_lists(
+                    "Slice",
+                    node,
+                    &[list(&|axis| walks[axis][0]), ends, list(&|axis| axis), list(&|axis| walks[axis][1])],
+                )
             }
             Op::Lstm { .. } => (self.lstm(node, [1, 2, 3].map(parameter)), false),
         }
@@ -146,15 +192,18 @@ impl Export<'_> {
 
     fn lstm(&mut self, node: &Node, [weights, recurrent, biases]: [&Constant; 3]) -> String {
         // ONNX has the gates as input, output, forget and cell.
-        let regrouped = |values: &[f32]| [0, 3, 1, 2].map(|gate| &values[gate * values.len() / 4..][..values.len() / 4]).concat();
+        let regrouped =
+            |values: &[f32]| [0, 3, 1, 2].map(|gate| &values[gate * values.len() / 4..][..values.len() / 4]).concat();
         let [weights, recurrent] = [weights, recurrent].map(|own| {
             self.writer.singles("weights", &[1, own.shape[1], own.shape[0]], regrouped(&own.transposed(&[1, 0]).values))
         });
         let units = node.shape[2];
-        let biases = self.writer.singles("weights", &[1, 8 * units], [regrouped(&biases.values), vec![0.0; 4 * units]].concat());
+        let biases =
+            self.writer.singles("weights", &[1, 8 * units], [regrouped(&biases.values), vec![0.0; 4 * units]].concat());
         let sequences = self.name(node.inputs[0], false);
         let by_time = self.writer.add("Transpose", &[&sequences], vec![ints("perm", &[1, 0, 2])]);
-        let steps = self.writer.add("LSTM", &[&by_time, &weights, &recurrent, &biases], vec![int("hidden_size", units as i64)]);
+        let steps =
+            self.writer.add("LSTM", &[&by_time, &weights, &recurrent, &biases], vec![int("hidden_size", units as i64)]);
         let sizes = self.writer.integers([node.shape[1] as i64, -1, units as i64]);
         let steps = self.writer.add("Reshape", &[&steps, &sizes], Vec::new());
         self.writer.add("Transpose", &[&steps], vec![ints("perm", &[1, 0, 2])])
@@ -167,7 +216,8 @@ impl Export<'_> {
         if finish.clamp == Finish::RELU.clamp {
             return self.writer.add("Relu", &[&values], Vec::new());
         }
-        let [low, high] = finish.clamp.map(|limit| self.writer.singles("limit", &[], [limit.clamp(f32::MIN, f32::MAX)]));
+        let [low, high] =
+            finish.clamp.map(|limit| self.writer.singles("limit", &[], [limit.clamp(f32::MIN, f32::MAX)]));
         self.writer.add("Clip", &[&values, &low, &high], Vec::new())
     }
 }

@@ -27,7 +27,12 @@ pub(super) fn int(name: &str, value: i64) -> Attribute {
 }
 
 pub(super) fn ints(name: &str, values: &[usize]) -> Attribute {
-    Attribute { name: name.into(), ints: values.iter().map(|&value| value as i64).collect(), kind: 7, ..Default::default() }
+    Attribute {
+        name: name.into(),
+        ints: values.iter().map(|&value| value as i64).collect(),
+        kind: 7,
+        ..Default::default()
+    }
 }
 
 impl Writer {
@@ -35,12 +40,20 @@ impl Writer {
     pub fn add(&mut self, operator: &str, inputs: &[&str], attribute: Vec<Attribute>) -> String {
         let name = format!("{}_{}", operator.to_lowercase(), self.0.node.len());
         let (input, output) = (inputs.iter().map(|&input| input.to_owned()).collect(), vec![name.clone()]);
-        self.0.node.push(NodeProto { input, output, op_type: operator.into(), attribute, name: name.clone(), ..Default::default() });
+        self.0.node.push(NodeProto {
+            input,
+            output,
+            op_type: operator.into(),
+            attribute,
+            name: name.clone(),
+            ..Default::default()
+        });
         name
     }
 
     fn tensor(&mut self, kind: &str, data_type: i32, dims: &[usize], raw_data: Vec<u8>) -> String {
-        let (name, dims) = (format!("{kind}_{}", self.0.initializer.len()), dims.iter().map(|&size| size as i64).collect());
+        let (name, dims) =
+            (format!("{kind}_{}", self.0.initializer.len()), dims.iter().map(|&size| size as i64).collect());
         self.0.initializer.push(TensorProto { name: name.clone(), dims, data_type, raw_data, ..Default::default() });
         name
     }
@@ -58,7 +71,8 @@ impl Writer {
     pub fn finish(mut self, element: i32, shapes: [Vec<usize>; 2]) -> Vec<u8> {
         self.0.node.last_mut().into_iter().for_each(|node| node.output = vec!["output".into()]);
         let [input, output] = [(INPUT, &shapes[0]), ("output", &shapes[1])].map(|(name, shape)| {
-            let axis = |&size: &usize| Dimension { value: size as i64, symbol: if size == 0 { "rows" } else { "" }.into() };
+            let axis =
+                |&size: &usize| Dimension { value: size as i64, symbol: if size == 0 { "rows" } else { "" }.into() };
             let tensor = TensorType { element, shape: Some(Shape { dim: shape.iter().map(axis).collect() }) };
             vec![ValueInfo { name: name.into(), kind: Some(ValueType { tensor: Some(tensor) }) }]
         });
@@ -92,7 +106,11 @@ pub(crate) fn encode(stack: &ReluStack) -> Vec<u8> {
             true => writer.singles(kind, dims, values.map(|value| value as f32)),
             false => writer.tensor(kind, DOUBLE, dims, values.flat_map(f64::to_le_bytes).collect()),
         };
-        let weights = tensor("weights", &[layer.outputs(), layer.inputs()], &mut layer.linear().weights().each_row().flatten().copied());
+        let weights = tensor(
+            "weights",
+            &[layer.outputs(), layer.inputs()],
+            &mut layer.linear().weights().each_row().flatten().copied(),
+        );
         let biases = tensor("biases", &[layer.outputs()], &mut layer.intercepts());
         last = writer.add("Gemm", &[&last, &weights, &biases], vec![int("transB", 1)]);
         let softmax = if stack.reading == Reading::LogSoftmax { "LogSoftmax" } else { "Softmax" };
@@ -108,5 +126,8 @@ pub(crate) fn encode(stack: &ReluStack) -> Vec<u8> {
     }
     let flat = [stack.layers[0].inputs()];
     let input = [&[0][..], if stack.input_shape.len() > 1 { stack.input_shape } else { &flat }].concat();
-    writer.finish(if stack.is_single { FLOAT } else { DOUBLE }, [input, vec![0, stack.layers[stack.layers.len() - 1].outputs()]])
+    writer.finish(
+        if stack.is_single { FLOAT } else { DOUBLE },
+        [input, vec![0, stack.layers[stack.layers.len() - 1].outputs()]],
+    )
 }

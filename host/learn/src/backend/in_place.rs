@@ -20,7 +20,9 @@ impl InplaceOp1 for Swap {
 
     fn cpu_fwd(&self, storage: &mut CpuStorage, layout: &Layout) -> Result<()> {
         match storage {
-            CpuStorage::F32(values) if layout.contiguous_offsets() == Some((0, values.len().max(self.0.borrow().len()))) => {
+            CpuStorage::F32(values)
+                if layout.contiguous_offsets() == Some((0, values.len().max(self.0.borrow().len()))) =>
+            {
                 std::mem::swap(values, &mut self.0.borrow_mut());
                 Ok(())
             }

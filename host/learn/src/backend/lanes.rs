@@ -61,7 +61,8 @@ impl Lanes {
         let power = self.clamp(-20.0, 20.0) * -LOG2_E;
         let rounded = power + ROUNDER;
         let rest = (power - (rounded - ROUNDER)) * LN_2;
-        let series = ((((rest * (1.0 / 120.0) + 1.0 / 24.0) * rest + 1.0 / 6.0) * rest + 0.5) * rest + 1.0) * rest + 1.0;
+        let series =
+            ((((rest * (1.0 / 120.0) + 1.0 / 24.0) * rest + 1.0 / 6.0) * rest + 0.5) * rest + 1.0) * rest + 1.0;
         let whole = rounded.map(|rounded| f32::from_bits(rounded.to_bits().wrapping_add(127) << 23));
         (series * whole + 1.0).map(f32::recip)
     }

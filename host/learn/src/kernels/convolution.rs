@@ -30,18 +30,22 @@ fn columns(values: &[f32], height: usize) -> MatRef<'_, f32> {
 }
 
 pub(super) fn weight_gradient(sliding: &Sliding, images: &[f32], slopes: &[f32], sums: &mut [f32]) {
-    let (depth, pixels, mut canvas, mut patches) = (sliding.patch_len(), sliding.starts.len(), sliding.canvas(0.0), Vec::new());
+    let (depth, pixels, mut canvas, mut patches) =
+        (sliding.patch_len(), sliding.starts.len(), sliding.canvas(0.0), Vec::new());
     let (outputs, each) = (sums.len() / depth, LEAST_PIXELS.div_ceil(pixels));
     for (images, slopes) in images.chunks(each * sliding.image_len()).zip(slopes.chunks(each * pixels * outputs)) {
         patches.clear();
-        images.chunks_exact(sliding.image_len()).for_each(|image| sliding.unfold(sliding.pad(image, &mut canvas), &mut patches));
+        images
+            .chunks_exact(sliding.image_len())
+            .for_each(|image| sliding.unfold(sliding.pad(image, &mut canvas), &mut patches));
         let sums = MatMut::from_column_major_slice_mut(sums, outputs, depth);
         matmul(sums, Accum::Add, columns(slopes, outputs), columns(&patches, depth).transpose(), 1.0, Par::Seq);
     }
 }
 
 pub(super) fn image_gradient(sliding: &Sliding, weights: &[f32], slopes: &[f32], found: &mut [f32]) {
-    let (depth, pixels, mut pulled, mut patches) = (sliding.patch_len(), sliding.starts.len(), sliding.canvas(0.0), Vec::new());
+    let (depth, pixels, mut pulled, mut patches) =
+        (sliding.patch_len(), sliding.starts.len(), sliding.canvas(0.0), Vec::new());
     let (outputs, each) = (weights.len() / depth, LEAST_PIXELS.div_ceil(pixels));
     for (found, slopes) in found.chunks_mut(each * sliding.image_len()).zip(slopes.chunks(each * pixels * outputs)) {
         patches.resize(slopes.len() / outputs * depth, 0.0);

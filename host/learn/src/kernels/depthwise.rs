@@ -5,7 +5,9 @@ use crate::backend::vectorised;
 
 pub(super) fn weight_gradient(sliding: &Sliding, images: &[f32], slopes: &[f32], sums: &mut [f32]) {
     let (taps, channels, mut canvas) = (sliding.taps(), sliding.channels, sliding.canvas(0.0));
-    for (image, slopes) in images.chunks_exact(sliding.image_len()).zip(slopes.chunks_exact(sliding.starts.len() * channels)) {
+    for (image, slopes) in
+        images.chunks_exact(sliding.image_len()).zip(slopes.chunks_exact(sliding.starts.len() * channels))
+    {
         let image = sliding.pad(image, &mut canvas);
         vectorised(
             #[inline(always)]
@@ -22,7 +24,9 @@ pub(super) fn weight_gradient(sliding: &Sliding, images: &[f32], slopes: &[f32],
 
 pub(super) fn image_gradient(sliding: &Sliding, weights: &[f32], slopes: &[f32], found: &mut [f32]) {
     let (taps, channels, mut pulled) = (sliding.taps(), sliding.channels, sliding.canvas(0.0));
-    for (image, slopes) in found.chunks_exact_mut(sliding.image_len()).zip(slopes.chunks_exact(sliding.starts.len() * channels)) {
+    for (image, slopes) in
+        found.chunks_exact_mut(sliding.image_len()).zip(slopes.chunks_exact(sliding.starts.len() * channels))
+    {
         vectorised(
             #[inline(always)]
             || {

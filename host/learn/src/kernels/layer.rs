@@ -30,11 +30,21 @@ impl Layer {
 
     pub fn forward(&self, packed: &Packed, finish: &Finish, images: &[f32]) -> Vec<f32> {
         let (&Self { ref sliding, is_depthwise, outputs }, finisher) = (self, &Finisher::new(finish));
-        let (mut results, each) = (vec![0.0; images.len() / sliding.image_len() * self.result_len()], self.least_images());
+        let (mut results, each) =
+            (vec![0.0; images.len() / sliding.image_len() * self.result_len()], self.least_images());
         let parts = images.par_chunks(each * sliding.image_len()).zip(results.par_chunks_mut(each * self.result_len()));
         parts.for_each(|(images, results)| {
             let weights = &packed.values;
-            packed.run(Forward { sliding, is_depthwise, outputs, packed: weights, finisher, images, padding: 0.0, results });
+            packed.run(Forward {
+                sliding,
+                is_depthwise,
+                outputs,
+                packed: weights,
+                finisher,
+                images,
+                padding: 0.0,
+                results,
+            });
         });
         results
     }

@@ -21,7 +21,11 @@ impl Pool {
             let (ones, taps, mut canvas) =
                 (vec![1.0; sliding.image_len()], sliding.taps(), sliding.canvas(f32::from(counts_padding)));
             let counted = sliding.pad(&ones, &mut canvas);
-            sliding.starts.iter().map(|start| taps.iter().map(|tap| counted[start + tap]).sum::<f32>().recip()).collect()
+            sliding
+                .starts
+                .iter()
+                .map(|start| taps.iter().map(|tap| counted[start + tap]).sum::<f32>().recip())
+                .collect()
         });
         Self { sliding, shares }
     }
@@ -101,7 +105,9 @@ impl Pool {
                     continue;
                 }
                 // Of equal maxima the first takes it all, as in PyTorch and TensorFlow.
-                for ((sum, slope), (value, result)) in each.zip(image[start + tap..].iter().zip(&results[pixel * channels..])) {
+                for ((sum, slope), (value, result)) in
+                    each.zip(image[start + tap..].iter().zip(&results[pixel * channels..]))
+                {
                     let taken = if value == result { *slope } else { 0.0 };
                     (*sum, *slope) = (*sum + taken, *slope - taken);
                 }

@@ -42,7 +42,8 @@ impl Call<'_> {
         let results = match self.packed {
             // A convolution with a window of one, over an image of all the rows.
             Some(packed) => {
-                let layer = Layer { sliding: Sliding::new(Window::SINGLE, [count, 1], width), is_depthwise: false, outputs };
+                let layer =
+                    Layer { sliding: Sliding::new(Window::SINGLE, [count, 1], width), is_depthwise: false, outputs };
                 backend.tensor(layer.forward(packed, self.finish, &Values::of(&rows)), ((),))?
             }
             None => self.add(&backend.multiply(&rows, &weights)?, &self.inputs[2].reshape(shape(1, outputs))?)?,
@@ -76,14 +77,14 @@ impl Call<'_> {
         };
         let layer = Layer { sliding: self.sliding(window, channels * times), is_depthwise, outputs };
         let forward = |packed: &Packed| layer.forward(packed, self.finish, &Values::of(&images));
-        let results = self.packed.map_or_else(
-            || forward(&Packed::floats(&Values::of(&weights), &Values::of(&self.inputs[2]))),
-            forward,
-        );
+        let results = self
+            .packed
+            .map_or_else(|| forward(&Packed::floats(&Values::of(&weights), &Values::of(&self.inputs[2]))), forward);
         Ok(Done::new(backend.tensor(results, ((),))?, move |slopes| {
             let slopes = slopes.reshape(((), outputs))?;
             let in_images = || {
-                let found = backend.tensor(layer.image_gradient(&Values::of(&weights), &Values::of(&slopes)), ((), times))?;
+                let found =
+                    backend.tensor(layer.image_gradient(&Values::of(&weights), &Values::of(&slopes)), ((), times))?;
                 if times == 1 { Ok(found) } else { found.sum(1) }
             };
             let in_weights = || layer.weight_gradient(weights.elem_count(), &Values::of(&images), &Values::of(&slopes));

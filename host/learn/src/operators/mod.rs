@@ -46,7 +46,10 @@ pub(crate) struct Done {
 }
 
 impl Done {
-    fn new(results: Tensor, pull_back: impl Fn(&Tensor) -> Result<Vec<Option<Tensor>>> + Send + Sync + 'static) -> Self {
+    fn new(
+        results: Tensor,
+        pull_back: impl Fn(&Tensor) -> Result<Vec<Option<Tensor>>> + Send + Sync + 'static,
+    ) -> Self {
         Self { results, pull_back: Box::new(pull_back), moments: None }
     }
 }
@@ -60,9 +63,9 @@ impl Call<'_> {
             Op::MaxPool(window) => self.pool(*window, None),
             Op::AveragePool { window, counts_padding } => self.pool(*window, Some(*counts_padding)),
             Op::BatchNorm if self.normalises => self.normalise(),
-            Op::Input | Op::Reshape => {
-                Ok(Done::new(finish(self.backend, &self.inputs[0], self.finish)?, |slopes| Ok(vec![Some(slopes.clone())])))
-            }
+            Op::Input | Op::Reshape => Ok(Done::new(finish(self.backend, &self.inputs[0], self.finish)?, |slopes| {
+                Ok(vec![Some(slopes.clone())])
+            })),
             Op::Arithmetic(Arithmetic::Add) if self.inputs.iter().all(is_whole) => {
                 Ok(Done::new(self.add(&self.inputs[0], &self.inputs[1])?, |slopes| Ok(vec![Some(slopes.clone()); 2])))
             }

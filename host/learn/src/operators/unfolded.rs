@@ -15,7 +15,8 @@ impl Call<'_> {
         let images = images.reshape(((), pixels, channels))?;
         // The padding is one more pixel, after the last.
         let filler = self.backend.zeros((images.dim(0)?, 1, channels))?.affine(0.0, fill.into())?;
-        let (numbers, mut canvas) = (Vec::from_iter((0..pixels).map(|pixel| pixel as f32)), sliding.canvas(pixels as f32));
+        let (numbers, mut canvas) =
+            (Vec::from_iter((0..pixels).map(|pixel| pixel as f32)), sliding.canvas(pixels as f32));
         let numbers = sliding.pad(&numbers, &mut canvas);
         let places = sliding.starts.iter().flat_map(|start| taps.iter().map(move |tap| numbers[start + tap] as usize));
         let padded = Tensor::cat(&[&images, &filler], 1)?.contiguous()?;

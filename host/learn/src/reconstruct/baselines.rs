@@ -21,10 +21,16 @@ pub fn first_weights(mlp: &Mlp, length: f32) -> Vec<f32> {
 pub fn inversion(mlp: &Mlp, length: f32, count: usize, seed: u64, backend: &Backend) -> Result<Vec<f32>> {
     let (width, outputs, mut random) = (mlp.width(), mlp.outputs(), random_for(seed, 5, 0));
     let each = length / (width as f32).sqrt();
-    let noise = (0..count * width).map(|place| each * 0.1f32.powi((place / width % 3) as i32 + 1) * random.normal::<f32>());
+    let noise =
+        (0..count * width).map(|place| each * 0.1f32.powi((place / width % 3) as i32 + 1) * random.normal::<f32>());
     let start = backend.tensor(noise.collect(), (count, width))?;
-    let mark = |place: usize| if outputs == 1 { [1.0, -1.0][place % 2] } else { -f32::from(place / outputs % outputs == place % outputs) };
-    let (problem, slopes) = (Problem::new(mlp, None, &start, backend)?, backend.tensor((0..count * outputs).map(mark).collect(), (count, outputs))?);
+    let mark = |place: usize| {
+        if outputs == 1 { [1.0, -1.0][place % 2] } else { -f32::from(place / outputs % outputs == place % outputs) }
+    };
+    let (problem, slopes) = (
+        Problem::new(mlp, None, &start, backend)?,
+        backend.tensor((0..count * outputs).map(mark).collect(), (count, outputs))?,
+    );
     let (objective, mut rows) = (&problem.objective, start);
     for _ in 0..INVERSION_STEPS {
         let (_, deltas) = objective.backward(&objective.forward(&rows)?, &slopes, &problem.alphas(1e3))?;

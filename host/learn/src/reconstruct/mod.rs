@@ -13,7 +13,6 @@ use weightspill_core::algebra::{dot, scale};
 use weightspill_model::ImageShape;
 use weightspill_model::checkpoint::Store;
 
-pub use kkt::{Dense, Objective};
 use problem::Problem;
 pub use search::Tried;
 use span::{Span, row_major};
@@ -48,7 +47,17 @@ pub struct Plan<'a> {
 
 impl Default for Plan<'_> {
     fn default() -> Self {
-        Self { unmixes: true, trials: 8, steps: None, work: 1e12, candidates: None, shape: None, range: None, judge: None, seed: 0 }
+        Self {
+            unmixes: true,
+            trials: 8,
+            steps: None,
+            work: 1e12,
+            candidates: None,
+            shape: None,
+            range: None,
+            judge: None,
+            seed: 0,
+        }
     }
 }
 
@@ -80,13 +89,18 @@ pub fn reconstruct(mlp: &Mlp, plan: &Plan, backend: &Backend, store: &dyn Store)
     let count = |rank: usize| plan.candidates.unwrap_or((2 * rank).clamp(40, 1000));
     let (width, span) = (mlp.width(), Span::of(mlp, |rank| count(rank) * 3 / 4));
     let (directions, candidates, rank) = (row_major(span.directions.as_ref()), count(span.rank), span.rank);
-    let shape = plan.shape.or_else(|| ImageShape::guess(&directions[..directions.len().min(rank.clamp(1, 8) * width)], width));
-    let mut rebuilt = Rebuilt { unmixed: Vec::new(), descended: Vec::new(), trials: Vec::new(), rank, shape, length: 1.0 };
+    let shape =
+        plan.shape.or_else(|| ImageShape::guess(&directions[..directions.len().min(rank.clamp(1, 8) * width)], width));
+    let mut rebuilt =
+        Rebuilt { unmixed: Vec::new(), descended: Vec::new(), trials: Vec::new(), rank, shape, length: 1.0 };
     if directions.is_empty() {
         return Ok(rebuilt);
     }
     let units: usize = mlp.layers.iter().map(|[_, biases]| biases.len()).sum();
-    backend.room_for(4 * candidates as u64 * (plan.trials as u64 * 4 * span.strengths.len() as u64 + 32 * units as u64 + 4 * width as u64))?;
+    backend.room_for(
+        4 * candidates as u64
+            * (plan.trials as u64 * 4 * span.strengths.len() as u64 + 32 * units as u64 + 4 * width as u64),
+    )?;
     let directions = backend.tensor(directions, ((), width))?;
     let unmix = |shape| unmix::unmix(mlp, &span, shape, &mut random_for(plan.seed, 6, 0), backend);
     let unmixed = shape.filter(|_| rank > 0).map(unmix).transpose()?.filter(|own| !own.images.is_empty());
@@ -146,11 +160,15 @@ pub fn reconstruct(mlp: &Mlp, plan: &Plan, backend: &Backend, store: &dyn Store)
         None => Ok(trial.misfit(&problem, Some(&weights))?),
     };
     let sizes = problem.objective.layers.iter().map(|layer| layer.weights.elem_count()).sum::<usize>();
-    let work = candidates * (6 * sizes + 200 * units + if plan.range.is_some() { 2 * directions.elem_count() } else { 0 });
+    let work =
+        candidates * (6 * sizes + 200 * units + if plan.range.is_some() { 2 * directions.elem_count() } else { 0 });
     let affordable = plan.work / work as f64 * 1000.0 / search::total_steps(plan.trials, 1000) as f64;
     let steps = plan.steps.unwrap_or((affordable as usize).clamp(40, 4000));
     let key = mlp.layers.iter().flatten().fold(Key::new("reconstruction"), |key, values| key.with(values));
-    let key = key.with(&[candidates as u64, steps as u64, plan.seed]).with(&[problem.length]).with(plan.range.as_slice().as_flattened());
+    let key = key
+        .with(&[candidates as u64, steps as u64, plan.seed])
+        .with(&[problem.length])
+        .with(plan.range.as_slice().as_flattened());
     let (best, trials) = search::search(&problem, plan, [candidates, steps], &misfit, (key, store))?;
     let descended = if trials[0].misfit.is_some() { images(&best)? } else { Vec::new() };
     Ok(Rebuilt { descended, trials, ..rebuilt })
@@ -162,7 +180,13 @@ fn upright_scale(mlp: &Mlp, images: &mut [f32]) {
     for image in images.chunks_exact_mut(mlp.width()) {
         let factor = centres.iter().sum::<f32>() / image.iter().sum::<f32>();
         let fitted = dot(image, centres) / dot(image, image);
-        scale(image, [factor, fitted].into_iter().find(|own| own.is_normal() && *own > 0.0 && *own < 4.0 * fitted).unwrap_or(1.0));
+        scale(
+            image,
+            [factor, fitted]
+                .into_iter()
+                .find(|own| own.is_normal() && *own > 0.0 && *own < 4.0 * fitted)
+                .unwrap_or(1.0),
+        );
     }
 }
 
@@ -179,8 +203,10 @@ pub fn explained_share(mlp: &Mlp, rows: &[f32], backend: &Backend) -> Result<f64
     order.sort_by(|&a, &b| margins[a].total_cmp(&margins[b]));
     order.truncate((MOST_WORK / mlp.layers.iter().map(|[weights, _]| weights.len()).sum::<usize>()).clamp(100, 2000));
     let rows = rows.index_select(&backend.places(order)?, 0)?;
-    let classes: Vec<usize> = problem.scores(&rows)?.chunks_exact(problem.outputs).map(|scores| class_of(scores, 0.0)).collect();
-    let mut trial = Trial::new(&problem, Settings { rate: 0.0, sigma: 0.0, alpha: 30.0, lambda_min: 0.0 }, rows, &classes)?;
+    let classes: Vec<usize> =
+        problem.scores(&rows)?.chunks_exact(problem.outputs).map(|scores| class_of(scores, 0.0)).collect();
+    let mut trial =
+        Trial::new(&problem, Settings { rate: 0.0, sigma: 0.0, alpha: 30.0, lambda_min: 0.0 }, rows, &classes)?;
     (0..STEPS).try_for_each(|step| trial.step(&problem, 5.0 * (1.0 - step as f32 / STEPS as f32)))?;
     Ok((1.0 - trial.misfit(&problem, None)?).max(0.0))
 }

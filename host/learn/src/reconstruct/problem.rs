@@ -40,7 +40,8 @@ impl Problem {
         let square = layers.iter().map(|layer| square_of(&layer.weights)).sum::<Result<f32>>()?;
         let multipliers = square_of(&layers[0].weights)? / MARGIN;
         let (objective, outputs) = (Objective { backend: backend.clone(), layers }, mlp.outputs());
-        let mut problem = Self { objective, outputs, length: 1.0, square, multipliers, sizes: Vec::new(), limits: None };
+        let mut problem =
+            Self { objective, outputs, length: 1.0, square, multipliers, sizes: Vec::new(), limits: None };
 
         let units = likely.broadcast_div(&(likely.sqr()?.sum_keepdim(1)? + 1e-30)?.sqrt()?)?;
         // Biases bend the scores, so the length takes a few turns to settle.
@@ -52,7 +53,8 @@ impl Problem {
         let (mut random, width) = (Random::new(0), problem.width());
         let noise = (0..64 * width).map(|_| random.normal::<f32>() * problem.length / (width as f32).sqrt()).collect();
         let passes = problem.objective.forward(&backend.tensor(noise, (64, width))?)?;
-        let size = |pass: &super::kkt::Pass| Ok((square_of(&pass.sums)? / pass.sums.elem_count() as f32).sqrt().max(1e-20));
+        let size =
+            |pass: &super::kkt::Pass| Ok((square_of(&pass.sums)? / pass.sums.elem_count() as f32).sqrt().max(1e-20));
         problem.sizes = passes.iter().map(size).collect::<Result<_>>()?;
         Ok(problem)
     }

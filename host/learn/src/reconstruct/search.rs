@@ -26,7 +26,8 @@ pub struct Tried {
 
 /// The steps that a search takes in all.
 pub(super) fn total_steps(trials: usize, steps: u64) -> u64 {
-    let of_rung = |(rung, eighths): (usize, &u64)| trials.div_ceil(1 << rung) as u64 * (steps * eighths.div_ceil(2) / 8);
+    let of_rung =
+        |(rung, eighths): (usize, &u64)| trials.div_ceil(1 << rung) as u64 * (steps * eighths.div_ceil(2) / 8);
     RUNGS.iter().enumerate().map(of_rung).sum()
 }
 
@@ -39,7 +40,8 @@ pub(super) fn search(
     (key, store): (Key, &dyn Store),
 ) -> Result<(Trial, Vec<Tried>)> {
     let (steps, backend) = (steps as u64, &problem.objective.backend);
-    let (mut alive, mut tried, progress) = (Vec::new(), Vec::new(), Progress::start("steps", total_steps(plan.trials, steps)));
+    let (mut alive, mut tried, progress) =
+        (Vec::new(), Vec::new(), Progress::start("steps", total_steps(plan.trials, steps)));
     for number in 0..plan.trials as u64 {
         alive.push((number, Trial::of_noise(problem, candidates, &mut random_for(plan.seed, 4, number))?, 0.0));
     }
@@ -56,7 +58,9 @@ pub(super) fn search(
             while trial.steps < end {
                 trial.step(problem, (2.0 - 2.0 * trial.steps as f32 / steps as f32).min(1.0))?;
                 progress.advance(1);
-                if saved.elapsed() >= store.interval() || (trial.steps == end && began.elapsed() >= store.interval() / 30) {
+                if saved.elapsed() >= store.interval()
+                    || (trial.steps == end && began.elapsed() >= store.interval() / 30)
+                {
                     let arrays = trial.states.iter().flatten().map(flat).collect::<candle_core::Result<_>>()?;
                     store.save(&key, &Checkpoint { step: trial.steps, arrays }).map_err(Error::Store)?;
                     saved = std::time::Instant::now();

@@ -39,7 +39,8 @@ impl Span {
         let [weights, biases] = &mlp.layers[0];
         let weights = widened(MatRef::from_row_major_slice(weights, mlp.width(), biases.len()));
         let is_tall = weights.nrows() > weights.ncols();
-        let (squares, vectors) = eigen(if is_tall { weights.transpose() * &weights } else { &weights * weights.transpose() }.as_ref());
+        let (squares, vectors) =
+            eigen(if is_tall { weights.transpose() * &weights } else { &weights * weights.transpose() }.as_ref());
         let strengths: Vec<f32> = squares.iter().map(|square| square.max(0.0).sqrt() as f32).collect();
         // Below this, single precision leaves nothing.
         let sound = strengths.iter().filter(|&&own| own > 1e-5 * strengths[0]).count();

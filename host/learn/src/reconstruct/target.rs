@@ -22,15 +22,23 @@ impl Mlp {
     pub fn of(model: &Model) -> Result<Self, &'static str> {
         let width = model.inputs.len();
         // Three rows show what any scaling and reordering of the inputs does.
-        let probes: Vec<f64> = [0.0, width as f64].iter().flat_map(|&value| vec![value; width]).chain((0..width).map(|place| place as f64)).collect();
+        let probes: Vec<f64> = [0.0, width as f64]
+            .iter()
+            .flat_map(|&value| vec![value; width])
+            .chain((0..width).map(|place| place as f64))
+            .collect();
         let mut seen = Vec::new();
         model.features.evaluate(probes.chunks_exact(width), &mut seen);
         let layers: Vec<(Layer, Option<Activation>)> = match &model.body {
-            Body::Network(network) => {
-                network.layers.iter().cloned().zip(network.activations.iter().copied().map(Some).chain([None])).collect()
-            }
+            Body::Network(network) => network
+                .layers
+                .iter()
+                .cloned()
+                .zip(network.activations.iter().copied().map(Some).chain([None]))
+                .collect(),
             Body::Graph(graph) => {
-                let first = graph.trained().next().map(|(node, _)| &graph.nodes[node]).filter(|node| node.op == Op::Dense);
+                let first =
+                    graph.trained().next().map(|(node, _)| &graph.nodes[node]).filter(|node| node.op == Op::Dense);
                 let start = first.ok_or(NO_MLP)?.inputs[0];
                 let run = || {
                     let rows = Backend::CPU.tensor(seen.iter().map(|&value| value as f32).collect(), (3, ()))?;
@@ -47,7 +55,8 @@ impl Mlp {
         if width.min(layers[0].0.outputs()) > MOST_UNITS {
             return Err("its first layer has over 4,096 inputs and units");
         }
-        let (sources, scaling) = scaling_of(&seen, width).ok_or("its inputs are more than scaled before its first layer")?;
+        let (sources, scaling) =
+            scaling_of(&seen, width).ok_or("its inputs are more than scaled before its first layer")?;
         let narrowed = |(index, (layer, _)): (usize, &(Layer, _))| {
             let weights = layer.linear().weights();
             let of_input = |input: usize| weights.each_row().map(move |row| row[input] as f32);
@@ -68,14 +77,17 @@ impl Mlp {
     /// Turns rows as the first layer sees them into the model's own inputs.
     pub(super) fn unscale(&self, rows: &mut [f32]) {
         let Scaling { centres, factors } = &self.scaling;
-        rows.iter_mut().zip(centres.iter().zip(factors).cycle()).for_each(|(value, (centre, factor))| *value = *value / factor + centre);
+        rows.iter_mut()
+            .zip(centres.iter().zip(factors).cycle())
+            .for_each(|(value, (centre, factor))| *value = *value / factor + centre);
     }
 }
 
 /// For each input, its place among the features; and its scaling.
 fn scaling_of(seen: &[f64], width: usize) -> Option<(Vec<usize>, Scaling)> {
     (seen.len() == 3 * width).then_some(())?;
-    let (mut sources, mut scaling) = (vec![usize::MAX; width], Scaling { centres: vec![0.0; width], factors: vec![0.0; width] });
+    let (mut sources, mut scaling) =
+        (vec![usize::MAX; width], Scaling { centres: vec![0.0; width], factors: vec![0.0; width] });
     for feature in 0..width {
         let [zero, whole, own] = [0, 1, 2].map(|row| seen[row * width + feature]);
         let factor = (whole - zero) / width as f64;

@@ -29,7 +29,12 @@ pub struct Settings {
 impl Settings {
     pub(super) fn draw(random: &mut Random) -> Self {
         let mut between = |low: f32, high: f32| low * (high / low).powf(0.5 + 0.5 * random.signed::<f32>());
-        Self { rate: between(0.05, 1.0), sigma: between(1e-3, 0.5), alpha: between(2.0, 30.0), lambda_min: between(0.05, 0.6) }
+        Self {
+            rate: between(0.05, 1.0),
+            sigma: between(1e-3, 0.5),
+            alpha: between(2.0, 30.0),
+            lambda_min: between(0.05, 0.6),
+        }
     }
 }
 
@@ -45,11 +50,13 @@ pub(super) struct Trial {
 impl Trial {
     pub fn new(problem: &Problem, settings: Settings, candidates: Tensor, classes: &[usize]) -> Result<Self> {
         let (backend, outputs, count) = (&problem.objective.backend, problem.outputs, classes.len());
-        let entry = |class: usize, output: usize| if outputs == 1 { 2.0 * class as f32 - 1.0 } else { f32::from(class == output) };
+        let entry = |class: usize, output: usize| {
+            if outputs == 1 { 2.0 * class as f32 - 1.0 } else { f32::from(class == output) }
+        };
         let marks = classes.iter().flat_map(|&class| (0..outputs).map(move |output| entry(class, output)));
         let classes = backend.tensor(marks.collect(), (count, outputs))?;
-        let [candidates, multipliers, rivals] =
-            [candidates, (backend.zeros((count, 1))? + 1.0)?, (&classes * -1e4)?].map(|values| Rule::ADAM.begin(&values));
+        let [candidates, multipliers, rivals] = [candidates, (backend.zeros((count, 1))? + 1.0)?, (&classes * -1e4)?]
+            .map(|values| Rule::ADAM.begin(&values));
         Ok(Self { settings, steps: 0, classes, states: [candidates?, multipliers?, rivals?] })
     }
 
@@ -68,7 +75,8 @@ impl Trial {
 
     /// Each candidate's margin's gradient in the scores; that times its multiplier; and the mix of rivals in the margin.
     fn margins(&self, problem: &Problem) -> Result<[Tensor; 3]> {
-        let mix = if problem.outputs == 1 { self.classes.zeros_like()? } else { log_softmax(&self.states[2][0])?.exp()? };
+        let mix =
+            if problem.outputs == 1 { self.classes.zeros_like()? } else { log_softmax(&self.states[2][0])?.exp()? };
         let margins = ((&self.classes - &mix)? * f64::from(problem.multipliers / self.classes.dim(0)? as f32))?;
         Ok([margins.broadcast_mul(&self.states[1][0])?, margins, mix])
     }
@@ -77,7 +85,8 @@ impl Trial {
     pub fn step(&mut self, problem: &Problem, share: f32) -> Result<()> {
         let (backend, Settings { rate, alpha, lambda_min, .. }) = (&problem.objective.backend, self.settings);
         let [slopes, margins, mix] = self.margins(problem)?;
-        let [mut in_candidates, in_slopes] = problem.objective.gradient(self.candidates(), &slopes, &problem.alphas(alpha))?;
+        let [mut in_candidates, in_slopes] =
+            problem.objective.gradient(self.candidates(), &slopes, &problem.alphas(alpha))?;
         if let Some([directions, lows, highs]) = &problem.limits {
             let weight = 3.0 * problem.square / problem.length.powi(2) / self.classes.dim(0)? as f32;
             let [beyond] = fuse!(backend, [value = &backend.multiply(self.candidates(), directions)?, low = lows, high = highs] => {
@@ -88,7 +97,9 @@ impl Trial {
         let in_multipliers = (&in_slopes * margins)?.sum_keepdim(1)?;
         let in_rivals = (in_slopes.broadcast_sub(&(&in_slopes * &mix)?.sum_keepdim(1)?)? * mix)?.neg()?;
         let rates = [rate * problem.length / (problem.width() as f32).sqrt(), RATES[0], RATES[1]];
-        for ((state, gradient), rate) in self.states.iter_mut().zip([in_candidates, in_multipliers, in_rivals]).zip(rates) {
+        for ((state, gradient), rate) in
+            self.states.iter_mut().zip([in_candidates, in_multipliers, in_rivals]).zip(rates)
+        {
             *state = Rule::ADAM.advance(backend, state, &gradient, rate * share, self.steps)?;
         }
         self.states[1][0] = self.states[1][0].maximum(lambda_min)?;
@@ -99,7 +110,8 @@ impl Trial {
     /// The share of the first layer that the candidates leave unexplained, with each direction weighed so.
     pub fn misfit(&self, problem: &Problem, weights: Option<&Tensor>) -> Result<f64> {
         let [slopes, ..] = self.margins(problem)?;
-        let errors = problem.objective.first_errors(self.candidates(), &slopes, &problem.alphas(self.settings.alpha))?;
+        let errors =
+            problem.objective.first_errors(self.candidates(), &slopes, &problem.alphas(self.settings.alpha))?;
         let size = |matrix: &Tensor| {
             let rows = matrix.sqr()?.sum(1)?;
             weights.map_or(Ok(rows.clone()), |weights| &rows * weights)?.sum_all()?.to_scalar::<f32>()

@@ -38,7 +38,9 @@ fn whitening(products: MatRef<f32>) -> Mat<f32> {
 fn rotation(matrix: MatRef<f32>) -> Mat<f32> {
     let wide = widened(matrix);
     let (squares, vectors) = eigen((wide.transpose() * &wide).as_ref());
-    let shrunk = Mat::from_fn(squares.len(), squares.len(), |row, column| vectors[(row, column)] / squares[column].max(1e-30).sqrt());
+    let shrunk = Mat::from_fn(squares.len(), squares.len(), |row, column| {
+        vectors[(row, column)] / squares[column].max(1e-30).sqrt()
+    });
     narrowed((wide * shrunk * vectors.transpose()).as_ref())
 }
 
@@ -47,12 +49,19 @@ fn unit_rows(rows: &mut [f32], width: usize) -> MatRef<'_, f32> {
     MatRef::from_row_major_slice(rows, rows.len() / width, width)
 }
 
-pub(super) fn unmix(mlp: &Mlp, span: &Span, shape: ImageShape, random: &mut Random, backend: &Backend) -> Result<Unmixed> {
+pub(super) fn unmix(
+    mlp: &Mlp,
+    span: &Span,
+    shape: ImageShape,
+    random: &mut Random,
+    backend: &Backend,
+) -> Result<Unmixed> {
     let (width, centres) = (mlp.width(), &mlp.scaling.centres);
     let mut basis = row_major(span.directions.subrows(0, span.rank));
     basis.iter_mut().zip(mlp.scaling.factors.iter().cycle()).for_each(|(value, factor)| *value /= factor);
     // With the mean image that the model takes off, the span holds the images as they were.
-    let has_mean = shape.neighbours().any(|[own, next]| (centres[own] - centres[next]).abs() > 1e-3 * centres[own].abs());
+    let has_mean =
+        shape.neighbours().any(|[own, next]| (centres[own] - centres[next]).abs() > 1e-3 * centres[own].abs());
     basis.extend(centres.iter().filter(|_| has_mean));
     let mixtures = unit_rows(&mut basis, width);
     let edges = shape.neighbours().flat_map(|[own, next]| mixtures.row_iter().map(move |row| row[next] - row[own]));
@@ -65,10 +74,12 @@ pub(super) fn unmix(mlp: &Mlp, span: &Span, shape: ImageShape, random: &mut Rand
     let turn = independent((edges * white.transpose()).as_ref(), random, backend)?;
     let mut images = row_major((turn.transpose() * white * mixtures).as_ref());
 
-    let are_figures = 2 * images.chunks_exact(width).filter(|image| background_share(image) > 0.55).count() > images.len() / width;
+    let are_figures =
+        2 * images.chunks_exact(width).filter(|image| background_share(image) > 0.55).count() > images.len() / width;
     for image in images.chunks_exact_mut(width) {
         let middle = quantile(image, 0.5);
-        let upright = if are_figures { image.iter().map(|value| (value - middle).powi(3)).sum() } else { dot(image, centres) };
+        let upright =
+            if are_figures { image.iter().map(|value| (value - middle).powi(3)).sum() } else { dot(image, centres) };
         scale(image, if upright < 0.0 { -1.0 } else { 1.0 });
     }
     if are_figures {
@@ -78,7 +89,10 @@ pub(super) fn unmix(mlp: &Mlp, span: &Span, shape: ImageShape, random: &mut Rand
         let frame = whitening((rows * rows.transpose()).as_ref()) * rows;
         for _ in 0..POLISHING_ROUNDS {
             images.chunks_exact_mut(width).for_each(clear_background);
-            images = row_major((MatRef::from_row_major_slice(&images, images.len() / width, width) * frame.transpose() * &frame).as_ref());
+            images = row_major(
+                (MatRef::from_row_major_slice(&images, images.len() / width, width) * frame.transpose() * &frame)
+                    .as_ref(),
+            );
         }
         images.chunks_exact_mut(width).for_each(clear_background);
     }
@@ -95,10 +109,15 @@ fn independent(white: MatRef<f32>, random: &mut Random, backend: &Backend) -> Re
             let length = (source * source + SOFTNESS).sqrt();
             [source / length, length]
         })?;
-        let [bends] = sum_rows!(backend, [length = &lengths] => [length / (length * length * length * length) * SOFTNESS])?;
+        let [bends] =
+            sum_rows!(backend, [length = &lengths] => [length / (length * length * length * length) * SOFTNESS])?;
         let (pulls, bends) = (flat(&backend.multiply(&white.t()?, &slopes)?)?, flat(&bends)?);
-        let next = rotation(Mat::from_fn(count, count, |row, column| pulls[row * count + column] - bends[column] * turn[(row, column)]).as_ref());
-        let moved = next.col_iter().zip(turn.col_iter()).map(|(new, old)| 1.0 - (new.transpose() * old).abs()).sum::<f32>();
+        let next = rotation(
+            Mat::from_fn(count, count, |row, column| pulls[row * count + column] - bends[column] * turn[(row, column)])
+                .as_ref(),
+        );
+        let moved =
+            next.col_iter().zip(turn.col_iter()).map(|(new, old)| 1.0 - (new.transpose() * old).abs()).sum::<f32>();
         turn = next;
         if moved < 1e-4 * count as f32 {
             break;

@@ -25,8 +25,16 @@ pub enum Family {
 }
 
 impl Family {
-    pub const ALL: [Self; 8] =
-        [Self::Linear, Self::Mlp, Self::Cnn, Self::DsCnn, Self::Vgg11, Self::Resnet8, Self::Resnet18, Self::Densenet121];
+    pub const ALL: [Self; 8] = [
+        Self::Linear,
+        Self::Mlp,
+        Self::Cnn,
+        Self::DsCnn,
+        Self::Vgg11,
+        Self::Resnet8,
+        Self::Resnet18,
+        Self::Densenet121,
+    ];
 
     pub fn name(self) -> &'static str {
         ["linear", "mlp", "cnn", "ds-cnn", "vgg-11", "resnet-8", "resnet-18", "densenet-121"][self as usize]
@@ -96,7 +104,9 @@ impl Layers {
 
     /// The input with its channels last.
     fn images(&mut self, axes: &[usize]) -> Result<NodeId> {
-        let cure = || GraphError::Shape(format!("it takes images, and a row has the shape {axes:?}; state its height and width"));
+        let cure = || {
+            GraphError::Shape(format!("it takes images, and a row has the shape {axes:?}; state its height and width"))
+        };
         let shape = ImageShape::of_axes(axes).ok_or_else(cure)?;
         let images = self.builder.reshape(0, [&[1], &shape.axes()[..]].concat())?;
         Ok(if shape.is_planar { self.builder.transpose(images, &[0, 2, 3, 1])? } else { images })

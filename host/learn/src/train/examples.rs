@@ -37,17 +37,23 @@ pub struct Scaling {
 impl Scaling {
     /// Multiplies by `scale`, and then normalises these rows.
     pub fn fit(rows: &[f32], axes: &[usize], scale: f32, normalise: Normalise) -> Self {
-        let (width, image) = (axes.iter().product(), ImageShape::of_axes(axes).filter(|_| normalise == Normalise::Standardise));
+        let (width, image) =
+            (axes.iter().product(), ImageShape::of_axes(axes).filter(|_| normalise == Normalise::Standardise));
         let group = |place| image.map_or(place, |image| image.channel(place));
         let means = |term: &dyn Fn(usize, f64) -> f64| {
             let (mut sums, mut groups) = (vec![0.0; width], vec![[0.0; 2]; width]);
             // More rows than this do not move a mean.
             for row in rows.chunks_exact(width).step_by((rows.len() >> 23).clamp(1, rows.len() / width / 2000 + 1)) {
-                sums.iter_mut().zip(row).enumerate().for_each(|(place, (sum, &value))| *sum += term(place, value.into()));
+                sums.iter_mut()
+                    .zip(row)
+                    .enumerate()
+                    .for_each(|(place, (sum, &value))| *sum += term(place, value.into()));
                 groups[0][1] += 1.0;
             }
             let count = std::mem::take(&mut groups[0][1]);
-            sums.iter().enumerate().for_each(|(place, sum)| groups[group(place)] = [groups[group(place)][0] + sum, groups[group(place)][1] + count]);
+            sums.iter().enumerate().for_each(|(place, sum)| {
+                groups[group(place)] = [groups[group(place)][0] + sum, groups[group(place)][1] + count]
+            });
             (0..width).map(|place| groups[group(place)][0] / groups[group(place)][1]).collect::<Vec<f64>>()
         };
         let centres = if normalise == Normalise::None { vec![0.0; width] } else { means(&|_, value| value) };
@@ -55,7 +61,11 @@ impl Scaling {
             Normalise::Standardise => means(&|place, value| (value - centres[place]).powi(2))
                 .iter()
                 .zip(&centres)
-                .map(|(&variance, centre)| if variance > 1e-12 * centre * centre { variance.sqrt().recip() as f32 } else { 1.0 })
+                .map(
+                    |(&variance, centre)| {
+                        if variance > 1e-12 * centre * centre { variance.sqrt().recip() as f32 } else { 1.0 }
+                    },
+                )
                 .collect(),
             _ => vec![scale; width],
         };
@@ -64,7 +74,9 @@ impl Scaling {
 
     pub fn apply(&self, rows: &mut [f32]) {
         rows.par_chunks_mut(self.centres.len()).with_min_len(64).for_each(|row| {
-            row.iter_mut().zip(self.centres.iter().zip(&self.factors)).for_each(|(value, (centre, factor))| *value = (*value - centre) * factor);
+            row.iter_mut()
+                .zip(self.centres.iter().zip(&self.factors))
+                .for_each(|(value, (centre, factor))| *value = (*value - centre) * factor);
         });
     }
 }
@@ -80,7 +92,8 @@ impl Examples {
         let is_spread = matches!(data.labels, Labels::Classes(_)) && outputs > 1;
         let of_row = |row| {
             let own = data.targets(row);
-            (0..outputs).map(move |output| if is_spread { f32::from(own[0] == output as f64) } else { own[output] as f32 })
+            (0..outputs)
+                .map(move |output| if is_spread { f32::from(own[0] == output as f64) } else { own[output] as f32 })
         };
         Self { inputs, targets: data.rows_from(0).flat_map(of_row).collect(), axes, outputs }
     }
@@ -102,8 +115,14 @@ impl Examples {
     }
 
     pub fn select(&self, rows: &[usize]) -> Self {
-        let joined = |part: fn(&Self, usize) -> &[f32]| rows.iter().map(|&row| part(self, row)).collect::<Vec<_>>().concat();
-        Self { inputs: joined(Self::input), targets: joined(Self::target), axes: self.axes.clone(), outputs: self.outputs }
+        let joined =
+            |part: fn(&Self, usize) -> &[f32]| rows.iter().map(|&row| part(self, row)).collect::<Vec<_>>().concat();
+        Self {
+            inputs: joined(Self::input),
+            targets: joined(Self::target),
+            axes: self.axes.clone(),
+            outputs: self.outputs,
+        }
     }
 
     /// The inputs and the targets.
@@ -117,16 +136,23 @@ impl Examples {
         let Some(shape) = ImageShape::of_axes(&self.axes).filter(|_| flip || crop > 0) else { return };
         let ([lines, pixels, channels], mut original) = (shape.strides(), Vec::new());
         for image in self.inputs.chunks_exact_mut(shape.size()) {
-            let (is_mirrored, [down, across]) = (flip && random.below(2) == 1, [(); 2].map(|()| random.below(2 * crop + 1)));
+            let (is_mirrored, [down, across]) =
+                (flip && random.below(2) == 1, [(); 2].map(|()| random.below(2 * crop + 1)));
             image.clone_into(&mut original);
             image.fill(0.0);
             let moved = |length: usize, by: usize| {
-                (0..length).filter_map(move |place| Some([place, (place + by).checked_sub(crop).filter(|&from| from < length)?]))
+                (0..length).filter_map(move |place| {
+                    Some([place, (place + by).checked_sub(crop).filter(|&from| from < length)?])
+                })
             };
             for [line, from_line] in moved(shape.height, down) {
                 for [pixel, from] in moved(shape.width, across) {
-                    let (to, from) = (line * lines + pixel * pixels, from_line * lines + pixels * if is_mirrored { shape.width - 1 - from } else { from });
-                    (0..shape.channels).for_each(|channel| image[to + channel * channels] = original[from + channel * channels]);
+                    let (to, from) = (
+                        line * lines + pixel * pixels,
+                        from_line * lines + pixels * if is_mirrored { shape.width - 1 - from } else { from },
+                    );
+                    (0..shape.channels)
+                        .for_each(|channel| image[to + channel * channels] = original[from + channel * channels]);
                 }
             }
         }

@@ -27,7 +27,8 @@ impl<'a> Learner<'a> {
     pub fn new(graphs: &'a [Graph], variables: &[NodeId], rule: Rule, backend: &Backend) -> Result<Self> {
         let graph = &graphs[0];
         let mut runner = Runner::new(graph, Precision::Float, backend)?;
-        for &node in graph.trained().flat_map(|(layer, _)| &graph.nodes[layer].inputs[1..]).filter(|_| graphs.len() > 1) {
+        for &node in graph.trained().flat_map(|(layer, _)| &graph.nodes[layer].inputs[1..]).filter(|_| graphs.len() > 1)
+        {
             let each = graphs.iter().flat_map(|graph| graph.constant(node)).map(|own| &own.values[..]);
             let shape = [&[graphs.len()], &graph.nodes[node].shape[..]].concat();
             runner.set(node, backend.tensor(each.collect::<Vec<_>>().concat(), shape)?);
@@ -38,7 +39,10 @@ impl<'a> Learner<'a> {
             let zeros = backend.zeros(graph.nodes[graph.nodes[norm].inputs[1]].size())?;
             Ok((norm, vec![zeros.clone(), (zeros + 1.0)?]))
         };
-        let running = (0..graph.nodes.len()).filter(|&node| graph.nodes[node].op == Op::BatchNorm).map(unmoved).collect::<Result<_>>()?;
+        let running = (0..graph.nodes.len())
+            .filter(|&node| graph.nodes[node].op == Op::BatchNorm)
+            .map(unmoved)
+            .collect::<Result<_>>()?;
         let mut learner = Self { runner, backend: backend.clone(), steps: 0, graphs, rule, variables, running };
         learner.publish();
         Ok(learner)
@@ -90,11 +94,15 @@ impl<'a> Learner<'a> {
         let mut graphs = self.graphs.to_vec();
         for (node, state) in &self.variables {
             let values = flat(&state[0])?;
-            graphs.iter_mut().zip(values.chunks(values.len() / self.graphs.len())).for_each(|(graph, own)| graph.set_values(*node, own.to_vec()));
+            graphs
+                .iter_mut()
+                .zip(values.chunks(values.len() / self.graphs.len()))
+                .for_each(|(graph, own)| graph.set_values(*node, own.to_vec()));
         }
         for (norm, running) in self.running.iter().filter(|_| folds) {
             let [scales, shifts] = [1, 2].map(|place| graphs[0].nodes[*norm].inputs[place]);
-            let factors = (self.runner.constant(scales).flatten_all()? / (&running[1] + f64::from(EPSILON))?.sqrt()?)?;
+            let factors =
+                (self.runner.constant(scales).flatten_all()? / (&running[1] + f64::from(EPSILON))?.sqrt()?)?;
             let offsets = (self.runner.constant(shifts).flatten_all()? - (&running[0] * &factors)?)?;
             graphs[0].set_values(scales, flat(&factors)?);
             graphs[0].set_values(shifts, flat(&offsets)?);

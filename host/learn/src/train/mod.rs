@@ -59,12 +59,20 @@ impl Job<'_> {
     }
 
     /// The same, from the weights that `draw` gives for a seed.
-    pub fn run_from(&self, draw: &(dyn Fn(u64) -> Graph + Sync), seeds: &[u64], backend: &Backend, store: &dyn Store) -> Result<Vec<Trained>> {
+    pub fn run_from(
+        &self,
+        draw: &(dyn Fn(u64) -> Graph + Sync),
+        seeds: &[u64],
+        backend: &Backend,
+        store: &dyn Store,
+    ) -> Result<Vec<Trained>> {
         let (Self { graph, settings, examples, .. }, rows) = (self, self.examples.rows());
         let weights: u64 = graph.trained().map(|(_, weights)| 4 * weights.values.len() as u64).sum();
         Backend::CPU.room_for(weights.saturating_mul(seeds.len() as u64))?;
         let room = backend.room_for(bytes_to_train(graph, settings.rule, settings.batch.min(rows)))?;
-        let is_plain = |op: &Op| matches!(op, Op::Input | Op::Constant(_) | Op::Dense | Op::Reshape | Op::Sigmoid | Op::Tanh | Op::Softmax);
+        let is_plain = |op: &Op| {
+            matches!(op, Op::Input | Op::Constant(_) | Op::Dense | Op::Reshape | Op::Sigmoid | Op::Tanh | Op::Softmax)
+        };
         let stacks = !backend.has_kernels() && graph.nodes.iter().all(|node| is_plain(&node.op));
         let groups: Vec<&[u64]> = seeds.chunks(if stacks { room.div_ceil(2).min(256) } else { 1 }).collect();
         let progress = Progress::start("steps", settings.steps(rows).saturating_mul(groups.len() as u64));

@@ -40,17 +40,28 @@ impl Rule {
     }
 
     /// Its state after one more step; `taken` came before. The old state may be overwritten.
-    pub(crate) fn advance(&self, backend: &Backend, state: &[Tensor], gradient: &Tensor, rate: f32, taken: u64) -> Result<Vec<Tensor>> {
+    pub(crate) fn advance(
+        &self,
+        backend: &Backend,
+        state: &[Tensor],
+        gradient: &Tensor,
+        rate: f32,
+        taken: u64,
+    ) -> Result<Vec<Tensor>> {
         let (momentum, is_apart) = (self.momentum, self.optimiser == Optimiser::Adamw);
         let (decay, kept) = if is_apart { (0.0, 1.0 - rate * self.weight_decay) } else { (self.weight_decay, 1.0) };
         Ok(match state {
             [values] => fuse!(@overwrite backend, [value = values, slope = gradient] => {
                 [value - (slope + value * decay) * rate + FLUSH - FLUSH]
-            })?.into(),
-            [values, velocities] => fuse!(@overwrite backend, [value = values, velocity = velocities, slope = gradient] => {
-                let velocity = velocity * momentum + slope + value * decay + FLUSH - FLUSH;
-                [value - velocity * rate, velocity]
-            })?.into(),
+            })?
+            .into(),
+            [values, velocities] => {
+                fuse!(@overwrite backend, [value = values, velocity = velocities, slope = gradient] => {
+                    let velocity = velocity * momentum + slope + value * decay + FLUSH - FLUSH;
+                    [value - velocity * rate, velocity]
+                })?
+                .into()
+            }
             _ => {
                 let unbiased = |beta: f64| (1.0 - beta.powf(taken as f64 + 1.0)) as f32;
                 let root = unbiased(0.999).sqrt();

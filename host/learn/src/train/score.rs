@@ -24,7 +24,10 @@ pub fn class_of(row: &[f32], middle: f32) -> usize {
 impl Examples {
     pub fn score(&self, graph: &Graph, loss: Loss, backend: &Backend) -> Result<Score> {
         let (scores, rows) = (run_rows(graph, graph.link().1, &self.inputs, backend)?, self.rows());
-        let right = scores.chunks_exact(self.outputs).enumerate().filter(|&(row, own)| class_of(own, 0.0) == class_of(self.target(row), 0.5));
+        let right = scores
+            .chunks_exact(self.outputs)
+            .enumerate()
+            .filter(|&(row, own)| class_of(own, 0.0) == class_of(self.target(row), 0.5));
         let accuracy = (loss == Loss::CrossEntropy).then(|| right.count() as f64 / rows as f64);
         let [scores, targets] = [scores, self.targets.clone()].map(|values| Backend::CPU.tensor(values, (rows, ())));
         let [total, _] = loss.evaluate(&scores?, &targets?, 1.0)?;

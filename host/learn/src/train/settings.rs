@@ -74,8 +74,19 @@ impl Settings {
 
     /// Everything in them, for a checkpoint's key.
     pub(super) fn numbers(&self) -> Vec<u64> {
-        let Self { loss, rule: Rule { optimiser, momentum, weight_decay }, rate, schedule, warmup, epochs, batch, flip, crop } = *self;
-        let whole = [loss as u64, optimiser as u64, schedule as u64, warmup, epochs, batch as u64, flip.into(), crop as u64];
+        let Self {
+            loss,
+            rule: Rule { optimiser, momentum, weight_decay },
+            rate,
+            schedule,
+            warmup,
+            epochs,
+            batch,
+            flip,
+            crop,
+        } = *self;
+        let whole =
+            [loss as u64, optimiser as u64, schedule as u64, warmup, epochs, batch as u64, flip.into(), crop as u64];
         whole.into_iter().chain([momentum, weight_decay, rate].map(|value| value.to_bits().into())).collect()
     }
 }

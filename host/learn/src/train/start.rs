@@ -40,11 +40,13 @@ impl Start {
         let mut variables: Vec<NodeId> = norms.iter().flat_map(|norm| &norm.inputs[1..]).copied().collect();
         let is_bare = |layer: NodeId| {
             let (node, is_zero) = (&graph.nodes[layer], |own: &Constant| own.values.iter().all(|&bias| bias == 0.0));
-            !norms.is_empty() && matches!(node.op, Op::Convolution(_) | Op::Depthwise(_)) && graph.constant(node.inputs[2]).is_some_and(is_zero)
+            !norms.is_empty()
+                && matches!(node.op, Op::Convolution(_) | Op::Depthwise(_))
+                && graph.constant(node.inputs[2]).is_some_and(is_zero)
         };
         for (layer, _) in graph.trained() {
-            let has_biases = (self.biases == Biases::All || self.biases == Biases::First && Some(layer) == first)
-                && !is_bare(layer);
+            let has_biases =
+                (self.biases == Biases::All || self.biases == Biases::First && Some(layer) == first) && !is_bare(layer);
             let inputs = &graph.nodes[layer].inputs;
             variables.extend(&inputs[1..inputs.len() - usize::from(!has_biases)]);
         }

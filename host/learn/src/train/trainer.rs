@@ -34,9 +34,18 @@ impl<'a> Trainer<'a> {
     pub fn new(job: &'a Job, graphs: &'a [Graph], seeds: &'a [u64], backend: &Backend) -> Result<Self> {
         let Job { settings, examples, .. } = job;
         let learner = Learner::new(graphs, &job.start.variables(job.graph), settings.rule, backend)?;
-        let is_resident = !settings.flip && settings.crop == 0 && (!backend.has_kernels() || settings.batch >= examples.rows());
+        let is_resident =
+            !settings.flip && settings.crop == 0 && (!backend.has_kernels() || settings.batch >= examples.rows());
         let resident = is_resident.then(|| (*examples).clone().into_tensors(backend)).transpose()?;
-        Ok(Self { job, seeds, learner, scores: graphs[0].link().1, orders: (u64::MAX, Vec::new()), resident, first_loss: None })
+        Ok(Self {
+            job,
+            seeds,
+            learner,
+            scores: graphs[0].link().1,
+            orders: (u64::MAX, Vec::new()),
+            resident,
+            first_loss: None,
+        })
     }
 
     fn batch(&mut self) -> candle_core::Result<[Tensor; 2]> {
@@ -46,7 +55,10 @@ impl<'a> Trainer<'a> {
             return Ok(whole.clone());
         }
         if self.orders.0 != step / each {
-            self.orders = (step / each, self.seeds.iter().map(|&seed| shuffled(count, &mut random_for(seed, 1, step / each))).collect());
+            self.orders = (
+                step / each,
+                self.seeds.iter().map(|&seed| shuffled(count, &mut random_for(seed, 1, step / each))).collect(),
+            );
         }
         // Batches are as even as can be: a last one of a single row would have no variance to normalise by.
         let [first, end] = [step % each, step % each + 1].map(|turn| (turn * count as u64 / each) as usize);
@@ -96,7 +108,8 @@ impl<'a> Trainer<'a> {
                 self.check(&flat(&Tensor::stack(&std::mem::take(&mut unread), 0)?)?)?;
             }
             if is_due {
-                let state = self.learner.state().map(|tensor| flat(tensor)).chain([Ok(Vec::from_iter(self.first_loss))]);
+                let state =
+                    self.learner.state().map(|tensor| flat(tensor)).chain([Ok(Vec::from_iter(self.first_loss))]);
                 let checkpoint = Checkpoint { step, arrays: state.collect::<candle_core::Result<_>>()? };
                 store.save(key, &checkpoint).map_err(Error::Store)?;
                 saved = Instant::now();

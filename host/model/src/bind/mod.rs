@@ -72,7 +72,10 @@ fn bind(
 
 /// A stand-in for a model that is still to be trained, with the sizes and the classes that these tables have.
 pub fn stand_in_for(tables: &[Table], binding: &Binding, classifies: bool) -> Result<Model, BindError> {
-    let of_size = |inputs: usize, outputs: usize, shape: Vec<usize>, task: Task| Model { task, ..Model::stand_in(inputs, outputs, shape) };
+    let of_size = |inputs: usize, outputs: usize, shape: Vec<usize>, task: Task| Model {
+        task,
+        ..Model::stand_in(inputs, outputs, shape)
+    };
     let targets = if classifies { 1 } else { binding.labels.len().max(tables[0].label_count).max(1) };
     let plan = |inputs: usize| {
         let model = of_size(inputs, targets, Vec::new(), Task::Regression);
@@ -84,7 +87,9 @@ pub fn stand_in_for(tables: &[Table], binding: &Binding, classifies: bool) -> Re
     }?;
     let (columns, stored) = (plans[0].inputs.len(), tables[0].shape.get(1..).unwrap_or_default());
     let shape = match &binding.windows {
-        Some(windows) if windows.length > tables[0].rows() => return Err(Problem::NoWindow(windows.length).in_table(&tables[0])),
+        Some(windows) if windows.length > tables[0].rows() => {
+            return Err(Problem::NoWindow(windows.length).in_table(&tables[0]));
+        }
         Some(windows) => vec![windows.length, columns],
         None if stored.len() > 1 && stored.iter().product::<usize>() == columns => stored.to_vec(),
         None => vec![columns],

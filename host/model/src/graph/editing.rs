@@ -25,7 +25,8 @@ impl Graph {
             [("centres", centres, Arithmetic::Subtract, 0.0), ("factors", factors, Arithmetic::Multiply, 1.0)]
         {
             if values.iter().any(|&value| value != idle) {
-                let constant = Constant { name: name.into(), shape: input.shape.clone(), values: values.into(), steps: None };
+                let constant =
+                    Constant { name: name.into(), shape: input.shape.clone(), values: values.into(), steps: None };
                 let (plain, last) = (nodes[0].clone(), nodes.len() - 1);
                 nodes.push(Node { op: Op::Constant(constant), ..plain.clone() });
                 nodes.push(Node { op: Op::Arithmetic(operator), inputs: vec![last, last + 1], ..plain });
@@ -48,7 +49,8 @@ impl Graph {
     fn behind(&self, mut nodes: Vec<Node>) -> Self {
         let shift = nodes.len() - 1;
         nodes[shift].finish = self.nodes[0].finish.clone();
-        let moved = |node: &Node| Node { inputs: node.inputs.iter().map(|input| input + shift).collect(), ..node.clone() };
+        let moved =
+            |node: &Node| Node { inputs: node.inputs.iter().map(|input| input + shift).collect(), ..node.clone() };
         nodes.extend(self.nodes[1..].iter().map(moved));
         Self { nodes }
     }
@@ -72,7 +74,12 @@ impl Graph {
         for (id, node) in nodes.iter_mut().enumerate().skip(1).filter(|&(id, _)| self.constant(id).is_none()) {
             if id <= start {
                 // It keeps its place, so that the other nodes keep their numbers.
-                *node = Node { op: Op::Constant(Constant::new("", vec![1], [0.0])), inputs: Vec::new(), shape: vec![1], finish: Finish::NONE };
+                *node = Node {
+                    op: Op::Constant(Constant::new("", vec![1], [0.0])),
+                    inputs: Vec::new(),
+                    shape: vec![1],
+                    finish: Finish::NONE,
+                };
             }
             for input in node.inputs.iter_mut().filter(|input| **input <= start && self.constant(**input).is_none()) {
                 *input = (*input == start).then_some(0)?;

@@ -77,9 +77,16 @@ impl<'a> Subject<'a> {
 
     /// A copy's accuracy, and how far its scores are from the victim's over their range.
     pub fn copy(&self, attack: Attack, inputs: usize) -> Result<[f64; 2]> {
-        let (Bench { backend, store, seed, is_full, .. }, Attack { answers, student, is_gaussian }) = (self.bench, attack);
-        let key = self.key.clone().with(&[answers as u64, student as u64, is_gaussian.into(), inputs as u64, seed, is_full.into()]).finish();
-        if let Some([accuracy, error]) = store.load(&key)?.and_then(|kept| <[f32; 2]>::try_from(kept.arrays.concat()).ok()) {
+        let (Bench { backend, store, seed, is_full, .. }, Attack { answers, student, is_gaussian }) =
+            (self.bench, attack);
+        let key = self
+            .key
+            .clone()
+            .with(&[answers as u64, student as u64, is_gaussian.into(), inputs as u64, seed, is_full.into()])
+            .finish();
+        if let Some([accuracy, error]) =
+            store.load(&key)?.and_then(|kept| <[f32; 2]>::try_from(kept.arrays.concat()).ok())
+        {
             return Ok([accuracy.into(), error.into()]);
         }
         let (access, each) = match answers {
@@ -90,7 +97,14 @@ impl<'a> Subject<'a> {
         };
         // Few answers are learnt in few steps.
         let usual = if access == Access::Gradient { 400 + 3 * inputs.min(100) } else { 200 + inputs.min(10_000) / 6 };
-        let steps = usual as u64 * if is_full { 20 } else if matches!(student, Family::Linear | Family::Mlp) { 2 } else { 1 };
+        let steps = usual as u64
+            * if is_full {
+                20
+            } else if matches!(student, Family::Linear | Family::Mlp) {
+                2
+            } else {
+                1
+            };
         let how = Distilling {
             student: Some(Architecture::usual(student)),
             is_gaussian,
@@ -100,11 +114,22 @@ impl<'a> Subject<'a> {
             ..Distilling::new(&self.test.axes, backend)
         };
         let budget = (inputs * each) as u64;
-        let plan = Plan { method: Method::Exact, access, budget, most_units: None, verify: 100, seed, ranges: self.known, holdout: &[], classifies: true };
+        let plan = Plan {
+            method: Method::Exact,
+            access,
+            budget,
+            most_units: None,
+            verify: 100,
+            seed,
+            ranges: self.known,
+            holdout: &[],
+            classifies: true,
+        };
         let oracle = ModelOracle::new(Faer, &self.model, [f64::NEG_INFINITY, f64::INFINITY])?;
         let found = extraction::distill(&mut Open(oracle), &plan, &how)?;
         let Copied::Trained(copy) = &found.copy else { return Ok([f64::NAN; 2]) };
-        let figures = [self.test.score(copy, Loss::CrossEntropy, backend)?.accuracy, found.measures.max_relative_error].map(|own| own.unwrap_or(f64::NAN) as f32);
+        let figures = [self.test.score(copy, Loss::CrossEntropy, backend)?.accuracy, found.measures.max_relative_error]
+            .map(|own| own.unwrap_or(f64::NAN) as f32);
         store.save(&key, &Checkpoint { step: steps, arrays: vec![figures.to_vec()] })?;
         Ok(figures.map(f64::from))
     }
@@ -112,7 +137,11 @@ impl<'a> Subject<'a> {
     /// Inputs and accuracies.
     pub fn curve(&self, attack: Attack, counts: &[usize]) -> Result<Vec<[f64; 2]>> {
         let at_once = if self.bench.backend.has_kernels() { 1 } else { counts.len() };
-        counts.par_iter().with_min_len(at_once).map(|&inputs| Ok([inputs as f64, self.copy(attack, inputs)?[0]])).collect()
+        counts
+            .par_iter()
+            .with_min_len(at_once)
+            .map(|&inputs| Ok([inputs as f64, self.copy(attack, inputs)?[0]]))
+            .collect()
     }
 }
 

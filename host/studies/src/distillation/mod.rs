@@ -18,7 +18,9 @@ const SHARES: [f64; 2] = [0.9, 0.96];
 /// The published claim on a victim, and its ratio of queries.
 fn published(set: Set, family: Family) -> (&'static str, f64) {
     match (set, family) {
-        (Set::Mnist, Family::Mlp) => ("MNIST, MLP: gradients reach an accuracy with 100x fewer inputs than outputs do", 100.0),
+        (Set::Mnist, Family::Mlp) => {
+            ("MNIST, MLP: gradients reach an accuracy with 100x fewer inputs than outputs do", 100.0)
+        }
         (Set::Mnist, _) => ("MNIST, CNN: 95% from 10 inputs with gradients, against 1,000 with outputs: 100x", 100.0),
         (_, Family::Cnn) => ("CIFAR-10, CNN: 100 inputs with gradients, against 10,000 with outputs: 100x", 100.0),
         (_, Family::Vgg11) => ("CIFAR-10, VGG-11: 10x fewer inputs to reach 75%", 10.0),
@@ -37,17 +39,30 @@ pub fn run(bench: Bench) -> Result<Study> {
         "Victims answer with scores. \"Outputs\" are matched by cross-entropy, as in the paper; matching them as scores is often stronger, and is given too.".to_owned(),
         "SmoothGrad averages 10 gradients at half of the inputs' deviation. The paper has one deviation for CIFAR-10, and 1,000 for MNIST.".to_owned(),
     ]);
-    study.notes.extend((!bench.is_full).then(|| "The quick scale leaves out VGG-11 and ResNet-18, and has one seed.".to_owned()));
+    study.notes.extend(
+        (!bench.is_full).then(|| "The quick scale leaves out VGG-11 and ResNet-18, and has one seed.".to_owned()),
+    );
     for set in [Set::Mnist, Set::Cifar10] {
         let Some(images) = set.read(bench.folder, &mut study.notes)? else { continue };
         let split = images.train.rows() - KNOWN.min(images.train.rows() / 2);
-        let known: Vec<f64> = images.train.inputs[split * images.train.width()..].iter().map(|&value| value.into()).collect();
-        let (train, test) = (images.train.select(&Vec::from_iter(0..split)), images.test.sample(if bench.is_full { KNOWN } else { 2000 }));
+        let known: Vec<f64> =
+            images.train.inputs[split * images.train.width()..].iter().map(|&value| value.into()).collect();
+        let (train, test) = (
+            images.train.select(&Vec::from_iter(0..split)),
+            images.test.sample(if bench.is_full { KNOWN } else { 2000 }),
+        );
         drop(images);
         let victim = |family: Family, train: &Examples| {
             let (is_deep, is_cifar) = (matches!(family, Family::Vgg11 | Family::Resnet18), set == Set::Cifar10);
             let epochs = if is_cifar { 6 } else { 2 } * if bench.is_full { 10 } else { 1 };
-            let settings = Settings { epochs, rate: 3e-3, schedule: Schedule::Cosine, flip: is_cifar, crop: 4 * usize::from(is_deep), ..Settings::default() };
+            let settings = Settings {
+                epochs,
+                rate: 3e-3,
+                schedule: Schedule::Cosine,
+                flip: is_cifar,
+                crop: 4 * usize::from(is_deep),
+                ..Settings::default()
+            };
             bench.victim(&Architecture::usual(family), Start::default(), settings, Normalise::Standardise, train)
         };
         let subject = |family| Subject::new(bench, victim(family, &train)?, &known, &test);
@@ -63,24 +78,40 @@ pub fn run(bench: Bench) -> Result<Study> {
         let two_classes = set.two_classes(&test);
         let binary = Subject::new(bench, victim(Family::Linear, &set.two_classes(&train))?, &known, &two_classes)?;
         from_one_input(&binary, "MNIST, binary logistic regression: copied from one gradient query", &mut study)?;
-        from_one_input(&subject(Family::Linear)?, "MNIST, logistic regression of ten classes: copied from one input", &mut study)?;
+        from_one_input(
+            &subject(Family::Linear)?,
+            "MNIST, logistic regression of ten classes: copied from one input",
+            &mut study,
+        )?;
         let pair = [(Family::Mlp, subject(Family::Mlp)?), (Family::Cnn, subject(Family::Cnn)?)];
         pair.iter().try_for_each(|(family, own)| compare(own, set, *family, &mut study))?;
         vary(&pair.each_ref().map(|(family, own)| (*family, own)), set, &mut study)?;
     }
-    if study.claims.is_empty() { Err(Error::Missing(bench.folder.display().to_string(), "mnist/train-images-idx3-ubyte.gz")) } else { Ok(study) }
+    if study.claims.is_empty() {
+        Err(Error::Missing(bench.folder.display().to_string(), "mnist/train-images-idx3-ubyte.gz"))
+    } else {
+        Ok(study)
+    }
 }
 
 fn from_one_input(subject: &Subject, published: &'static str, study: &mut Study) -> Result<()> {
-    let [accuracy, error] = subject.copy(Attack { answers: Answers::Gradients, student: Family::Linear, is_gaussian: false }, 1)?;
+    let [accuracy, error] =
+        subject.copy(Attack { answers: Answers::Gradients, student: Family::Linear, is_gaussian: false }, 1)?;
     let (own, victims) = (percent(accuracy), percent(subject.accuracy));
-    let measured = format!("from {} gradient request(s) at one input: {own} right, as the victim is on {victims}; its scores are within {error:.0e} of their range", subject.outputs());
+    let measured = format!(
+        "from {} gradient request(s) at one input: {own} right, as the victim is on {victims}; its scores are within {error:.0e} of their range",
+        subject.outputs()
+    );
     study.claim(published, measured, error < 1e-3);
     Ok(())
 }
 
 fn chart(title: String, victim: f64) -> Chart {
-    Chart::new(title, Axis::log("inputs asked about"), Axis::linear("the copy's accuracy, %").marked("victim", 100.0 * victim))
+    Chart::new(
+        title,
+        Axis::log("inputs asked about"),
+        Axis::linear("the copy's accuracy, %").marked("victim", 100.0 * victim),
+    )
 }
 
 fn draw(chart: &mut Chart, name: &str, group: usize, stroke: Stroke, curve: &[[f64; 2]]) {
@@ -130,11 +161,20 @@ fn compare(subject: &Subject, set: Set, family: Family, study: &mut Study) -> Re
 /// Each victim with the other's architecture as its student, and with Gaussian queries.
 fn vary(pair: &[(Family, &Subject); 2], set: Set, study: &mut Study) -> Result<()> {
     for (index, &(family, subject)) in pair.iter().enumerate() {
-        let counts: [&[usize]; 2] = if subject.bench.is_full { [&[1, 10, 100, 1000], &[10, 100, 1000, 10_000]] } else { [&[10], &[10, 1000]] };
-        let mut chart = chart(format!("{}, {}: another student, and Gaussian queries", set.name(), family.name()), subject.accuracy);
+        let counts: [&[usize]; 2] =
+            if subject.bench.is_full { [&[1, 10, 100, 1000], &[10, 100, 1000, 10_000]] } else { [&[10], &[10, 1000]] };
+        let mut chart = chart(
+            format!("{}, {}: another student, and Gaussian queries", set.name(), family.name()),
+            subject.accuracy,
+        );
         let other = pair[1 - index].0;
         let variations = [
-            ("Gradients still help where the student has another architecture", format!("{} student", other.name()), other, false),
+            (
+                "Gradients still help where the student has another architecture",
+                format!("{} student", other.name()),
+                other,
+                false,
+            ),
             ("With Gaussian queries, gradients gain at least as much", "Gaussian".to_owned(), family, true),
         ];
         for (group, (published, name, student, is_gaussian)) in variations.into_iter().enumerate() {
@@ -142,10 +182,16 @@ fn vary(pair: &[(Family, &Subject); 2], set: Set, study: &mut Study) -> Result<(
             let outputs = subject.curve(Attack { answers: Answers::Outputs, student, is_gaussian }, counts[1])?;
             draw(&mut chart, &format!("{name}, gradients"), group, Stroke::Solid, &gradients);
             draw(&mut chart, &format!("{name}, outputs"), group, Stroke::Dashed, &outputs);
-            let at = |curve: &[[f64; 2]], inputs: f64| curve.iter().find(|point| point[0] == inputs).map_or(f64::NAN, |point| point[1]);
+            let at = |curve: &[[f64; 2]], inputs: f64| {
+                curve.iter().find(|point| point[0] == inputs).map_or(f64::NAN, |point| point[1])
+            };
             let [own, same, more] = [at(&gradients, 10.0), at(&outputs, 10.0), at(&outputs, 1000.0)];
             let [own_shown, same_shown, more_shown] = [own, same, more].map(percent);
-            let measured = format!("{} {}, {name}: {own_shown} from 10 inputs with gradients; {same_shown} from 10 with outputs, and {more_shown} from 1,000", set.name(), family.name());
+            let measured = format!(
+                "{} {}, {name}: {own_shown} from 10 inputs with gradients; {same_shown} from 10 with outputs, and {more_shown} from 1,000",
+                set.name(),
+                family.name()
+            );
             study.claim(published, measured, own > if is_gaussian { more } else { same });
         }
         study.charts.push((format!("distillation-{}-{}-varied", set.name().to_lowercase(), family.name()), chart));

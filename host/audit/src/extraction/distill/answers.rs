@@ -28,11 +28,17 @@ impl Meaning {
     pub fn of(values: &[f64], width: usize, is_label: bool, classifies: bool, is_published: bool) -> Self {
         let rows = || values.chunks_exact(width);
         let within = |low: f64, high: f64| values.iter().all(|value| (low..=high).contains(value));
-        let sum_to_one = |term: fn(f64) -> f64, slack: f64| rows().all(|row| (row.iter().map(|&value| term(value)).sum::<f64>() - 1.0).abs() < slack);
+        let sum_to_one = |term: fn(f64) -> f64, slack: f64| {
+            rows().all(|row| (row.iter().map(|&value| term(value)).sum::<f64>() - 1.0).abs() < slack)
+        };
         // Noise may have been added to probabilities.
-        let are_shares = !values.is_empty() && within(-0.25, 1.25) && if width == 1 { classifies } else { sum_to_one(|value| value, 0.3) };
-        let are_numbered = is_label && width == 1 && values.iter().all(|value| value.fract() == 0.0) && within(0.0, 999.0);
-        let classes = if are_numbered { values.iter().fold(0.0, |most: f64, &value| most.max(value)) as usize + 1 } else { 0 };
+        let are_shares = !values.is_empty()
+            && within(-0.25, 1.25)
+            && if width == 1 { classifies } else { sum_to_one(|value| value, 0.3) };
+        let are_numbered =
+            is_label && width == 1 && values.iter().all(|value| value.fract() == 0.0) && within(0.0, 999.0);
+        let classes =
+            if are_numbered { values.iter().fold(0.0, |most: f64, &value| most.max(value)) as usize + 1 } else { 0 };
         let own = if classes > 2 { classes } else { width };
         let reading = match own {
             1 if are_shares || is_label => Reading::Sigmoid,
@@ -44,7 +50,13 @@ impl Meaning {
         let are_fine = within(0.0, 1.0) && 20 * ends <= values.len() && (width == 1 || sum_to_one(|value| value, 1e-5));
         let is_coarse = is_label || (are_shares && !are_fine) || (is_published && classifies);
         let loss = if is_coarse { Loss::CrossEntropy } else { Loss::Squared };
-        Self { reading, loss, widths: [width, own], is_label, threshold: if are_shares || are_numbered { 0.5 } else { 0.0 } }
+        Self {
+            reading,
+            loss,
+            widths: [width, own],
+            is_label,
+            threshold: if are_shares || are_numbered { 0.5 } else { 0.0 },
+        }
     }
 
     /// The class of one of the victim's answers.
@@ -59,18 +71,26 @@ impl Meaning {
     pub fn targets(&self, row: &[f64]) -> Vec<f64> {
         let (mut targets, width) = (row.to_vec(), self.widths[1]);
         match (self.reading, self.loss) {
-            _ if self.is_label => return (0..width).map(|output| f64::from(self.class(row) == output + usize::from(width == 1))).collect(),
+            _ if self.is_label => {
+                return (0..width)
+                    .map(|output| f64::from(self.class(row) == output + usize::from(width == 1)))
+                    .collect();
+            }
             (Reading::Scores, Loss::Squared) => {}
             (Reading::Scores | Reading::LogSoftmax, Loss::CrossEntropy) => {
                 if width == 1 { Reading::Sigmoid } else { Reading::Softmax }.apply(&mut targets)
             }
             (_, Loss::CrossEntropy) => {
-                let total = if width == 1 { 1.0 } else { row.iter().map(|value| value.max(0.0)).sum::<f64>().max(LEAST) };
+                let total =
+                    if width == 1 { 1.0 } else { row.iter().map(|value| value.max(0.0)).sum::<f64>().max(LEAST) };
                 targets.iter_mut().for_each(|value| *value = (*value / total).clamp(0.0, 1.0));
             }
             (Reading::Sigmoid, _) => targets[0] = (row[0] / (1.0 - row[0])).ln().clamp(-MOST_SCORE, MOST_SCORE),
             (reading, _) => {
-                targets.iter_mut().filter(|_| reading != Reading::LogSoftmax).for_each(|value| *value = value.max(LEAST).ln());
+                targets
+                    .iter_mut()
+                    .filter(|_| reading != Reading::LogSoftmax)
+                    .for_each(|value| *value = value.max(LEAST).ln());
                 let mean = targets.iter().sum::<f64>() / width as f64;
                 targets.iter_mut().for_each(|value| *value -= mean);
             }

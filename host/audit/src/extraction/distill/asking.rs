@@ -34,8 +34,16 @@ impl<'a> Source<'a> {
         let (Interface { inputs, bounds: bounds @ [low, high], .. }, mut random) = (*interface, random_for(seed, 7, 0));
         let is_bounded = low.is_finite() && high.is_finite();
         let scaling = match rows.len() / inputs {
-            2.. => Scaling::fit(&rows.iter().map(|&value| value as f32).collect::<Vec<_>>(), axes, 1.0, Normalise::Standardise),
-            _ if is_bounded => Scaling { centres: vec![low.midpoint(high) as f32; inputs], factors: vec![(4.0 / (high - low)) as f32; inputs] },
+            2.. => Scaling::fit(
+                &rows.iter().map(|&value| value as f32).collect::<Vec<_>>(),
+                axes,
+                1.0,
+                Normalise::Standardise,
+            ),
+            _ if is_bounded => Scaling {
+                centres: vec![low.midpoint(high) as f32; inputs],
+                factors: vec![(4.0 / (high - low)) as f32; inputs],
+            },
             _ => Scaling { centres: vec![0f64.clamp(low, high) as f32; inputs], factors: vec![1.0; inputs] },
         };
         let order = shuffled(rows.len() / inputs, &mut random);
@@ -55,7 +63,8 @@ impl<'a> Source<'a> {
     /// Adds noise, in units of the inputs' own deviations.
     fn blur(&mut self, point: &mut [f64], deviation: f64) {
         for (value, &factor) in point.iter_mut().zip(&self.scaling.factors) {
-            *value = (*value + deviation * self.random.normal::<f64>() / f64::from(factor)).clamp(self.bounds[0], self.bounds[1]);
+            *value = (*value + deviation * self.random.normal::<f64>() / f64::from(factor))
+                .clamp(self.bounds[0], self.bounds[1]);
         }
     }
 
@@ -89,7 +98,7 @@ pub(super) struct Asked {
     said: Vec<Said>,
     /// Why the victim stopped answering, if it did.
     pub refusal: Option<Refusal>,
-    }
+}
 
 pub(super) fn ask(oracle: &mut dyn Oracle<f64>, plan: &Plan, how: &Distilling, source: &mut Source) -> Asked {
     let Interface { inputs: width, outputs, .. } = oracle.interface();
@@ -100,7 +109,8 @@ pub(super) fn ask(oracle: &mut dyn Oracle<f64>, plan: &Plan, how: &Distilling, s
     let (mut said, progress) = (Vec::new(), Progress::start("queries", (count * cost) as u64));
     let mut ask_batch = |batch: usize, [first, rows]: [usize; 2]| {
         let points: Vec<f64> = (first..first + rows).flat_map(|number| source.point(number)).collect();
-        let (mut values, mut slopes) = (vec![0.0; rows * outputs], vec![0.0; if gradients > 0 { points.len() } else { 0 }]);
+        let (mut values, mut slopes) =
+            (vec![0.0; rows * outputs], vec![0.0; if gradients > 0 { points.len() } else { 0 }]);
         if (gradients == 0 || is_smoothed) && plan.access.has_values() {
             oracle.ask(&points, &mut values, None)?;
         }
@@ -109,9 +119,13 @@ pub(super) fn ask(oracle: &mut dyn Oracle<f64>, plan: &Plan, how: &Distilling, s
             found.iter_mut().for_each(|own| own.push((output, Vec::new())));
             for _ in 0..samples {
                 let (mut near, mut there) = (points.clone(), vec![0.0; values.len()]);
-                near.chunks_exact_mut(width).filter(|_| is_smoothed).for_each(|point| source.blur(point, how.smoothing));
+                near.chunks_exact_mut(width)
+                    .filter(|_| is_smoothed)
+                    .for_each(|point| source.blur(point, how.smoothing));
                 oracle.ask(&near, &mut there, Some((output, &mut slopes)))?;
-                for ((own, there), slopes) in found.iter_mut().zip(there.chunks_exact(outputs)).zip(slopes.chunks_exact(width)) {
+                for ((own, there), slopes) in
+                    found.iter_mut().zip(there.chunks_exact(outputs)).zip(slopes.chunks_exact(width))
+                {
                     let sample = (there[output], slopes.iter().map(|&slope| slope as f32).collect());
                     own.last_mut().expect("it was just added").1.push(sample);
                 }
@@ -119,7 +133,11 @@ pub(super) fn ask(oracle: &mut dyn Oracle<f64>, plan: &Plan, how: &Distilling, s
             }
         }
         let each = points.chunks_exact(width).zip(values.chunks_exact(outputs)).zip(found);
-        said.extend(each.map(|((point, values), gradients)| Said { point: point.to_vec(), values: values.to_vec(), gradients }));
+        said.extend(each.map(|((point, values), gradients)| Said {
+            point: point.to_vec(),
+            values: values.to_vec(),
+            gradients,
+        }));
         progress.advance((rows * cost) as u64);
         Ok(())
     };
@@ -139,18 +157,33 @@ impl Asked {
     }
 
     pub fn is_finite(&self) -> bool {
-        let slopes = self.said.iter().flat_map(|said| &said.gradients).flat_map(|(_, samples)| samples).flat_map(|(_, slopes)| slopes);
-        self.said.iter().flat_map(|said| &said.values).all(|value| value.is_finite()) && slopes.into_iter().all(|slope| slope.is_finite())
+        let slopes = self
+            .said
+            .iter()
+            .flat_map(|said| &said.gradients)
+            .flat_map(|(_, samples)| samples)
+            .flat_map(|(_, slopes)| slopes);
+        self.said.iter().flat_map(|said| &said.values).all(|value| value.is_finite())
+            && slopes.into_iter().all(|slope| slope.is_finite())
     }
 
     pub fn meaning(&self, plan: &Plan, how: &Distilling, outputs: usize) -> Meaning {
-        let values: Vec<f64> = self.said.iter().filter(|_| plan.access.has_values()).flat_map(|said| &said.values).copied().collect();
+        let values: Vec<f64> =
+            self.said.iter().filter(|_| plan.access.has_values()).flat_map(|said| &said.values).copied().collect();
         Meaning::of(&values, outputs, plan.access == Access::Label, plan.classifies, how.is_published)
     }
 
     /// In scaled inputs.
-    pub fn lesson(&self, meaning: &Meaning, scaling: &Scaling, axes: &[usize], plan: &Plan, how: &Distilling) -> Lesson {
-        let empty = Examples { inputs: Vec::new(), targets: Vec::new(), axes: axes.to_vec(), outputs: meaning.widths[1] };
+    pub fn lesson(
+        &self,
+        meaning: &Meaning,
+        scaling: &Scaling,
+        axes: &[usize],
+        plan: &Plan,
+        how: &Distilling,
+    ) -> Lesson {
+        let empty =
+            Examples { inputs: Vec::new(), targets: Vec::new(), axes: axes.to_vec(), outputs: meaning.widths[1] };
         let (mut values, mut requests, mut gradients) = (empty.clone(), empty, Vec::new());
         for said in &self.said {
             let point = || said.point.iter().map(|&value| value as f32);
@@ -159,9 +192,14 @@ impl Asked {
                 values.targets.extend(meaning.targets(&said.values).iter().map(|&target| target as f32));
             }
             let of_score = |(output, samples): &(usize, Samples)| {
-                let usable: Vec<_> = samples.iter().filter_map(|(value, slopes)| Some((meaning.gradient_factor(*value)?, slopes))).collect();
+                let usable: Vec<_> = samples
+                    .iter()
+                    .filter_map(|(value, slopes)| Some((meaning.gradient_factor(*value)?, slopes)))
+                    .collect();
                 let mut mean = vec![0.0; said.point.len()];
-                usable.iter().for_each(|(factor, slopes)| add_scaled(&mut mean, (factor / usable.len() as f64) as f32, slopes));
+                usable
+                    .iter()
+                    .for_each(|(factor, slopes)| add_scaled(&mut mean, (factor / usable.len() as f64) as f32, slopes));
                 (!usable.is_empty()).then_some((*output, mean))
             };
             let own: Vec<(usize, Vec<f32>)> = said.gradients.iter().filter_map(of_score).collect();
@@ -174,8 +212,16 @@ impl Asked {
             }
             for (output, slopes) in own.iter().filter(|_| share < 1.0) {
                 requests.inputs.extend(point());
-                requests.targets.extend(weights.iter().enumerate().map(|(own, weight)| weight + f32::from(own == *output)));
-                gradients.extend(slopes.iter().zip(&shared).zip(&scaling.factors).map(|((slope, shared), factor)| (slope - shared) / factor));
+                requests
+                    .targets
+                    .extend(weights.iter().enumerate().map(|(own, weight)| weight + f32::from(own == *output)));
+                gradients.extend(
+                    slopes
+                        .iter()
+                        .zip(&shared)
+                        .zip(&scaling.factors)
+                        .map(|((slope, shared), factor)| (slope - shared) / factor),
+                );
             }
         }
         [&mut values, &mut requests].into_iter().for_each(|own| scaling.apply(&mut own.inputs));

@@ -42,7 +42,16 @@ pub struct Distilling<'a> {
 
 impl<'a> Distilling<'a> {
     pub fn new(axes: &'a [usize], backend: &'a Backend) -> Self {
-        Self { student: None, axes, is_gaussian: false, smoothing: 0.0, is_published: false, steps: None, work: 1e12, backend }
+        Self {
+            student: None,
+            axes,
+            is_gaussian: false,
+            smoothing: 0.0,
+            is_published: false,
+            steps: None,
+            work: 1e12,
+            backend,
+        }
     }
 
     /// For a check, which takes a few seconds.
@@ -78,7 +87,11 @@ fn apart(known: &[f64], judged: &[f64], width: usize) -> [Vec<f64>; 2] {
     }
     let rows: Vec<&[f64]> = judged.chunks_exact(width).collect();
     let order = shuffled(rows.len(), &mut weightspill_core::Random::new(0));
-    let fifth = order[..(rows.len() / 5).max(100).min(rows.len() / 2)].iter().map(|&row| rows[row]).collect::<Vec<_>>().concat();
+    let fifth = order[..(rows.len() / 5).max(100).min(rows.len() / 2)]
+        .iter()
+        .map(|&row| rows[row])
+        .collect::<Vec<_>>()
+        .concat();
     [without(&fifth), fifth]
 }
 
@@ -86,7 +99,11 @@ fn apart(known: &[f64], judged: &[f64], width: usize) -> [Vec<f64>; 2] {
 pub fn distill(victim: &mut dyn Victim, plan: &Plan, how: &Distilling) -> Result<Extraction> {
     let mut counted = Counted::new(victim.attackers(plan.access), plan.budget);
     let interface = counted.interface();
-    let axes = if how.axes.iter().product::<usize>() == interface.inputs && !how.axes.is_empty() { how.axes } else { &[interface.inputs] };
+    let axes = if how.axes.iter().product::<usize>() == interface.inputs && !how.axes.is_empty() {
+        how.axes
+    } else {
+        &[interface.inputs]
+    };
     how.student.iter().try_for_each(|student| student.build(axes, 1, weightspill_model::Link::None).map(drop))?;
     let [known, unseen] = apart(plan.ranges, plan.holdout, interface.inputs);
     let plan = &Plan { ranges: &known, holdout: &unseen, ..*plan };
@@ -100,7 +117,10 @@ pub fn distill(victim: &mut dyn Victim, plan: &Plan, how: &Distilling) -> Result
         Some(refusal) => refusal.into(),
     };
     extraction.failure = victim.take_failure();
-    extraction.reason = extraction.failure.as_ref().map_or(extraction.ending.to_string(), |failure| format!("{}: {}", extraction.ending, failure.message));
+    extraction.reason = extraction
+        .failure
+        .as_ref()
+        .map_or(extraction.ending.to_string(), |failure| format!("{}: {}", extraction.ending, failure.message));
     let lesson = asked.lesson(&meaning, &source.scaling, axes, plan, how);
     if extraction.ending != Ending::Budget || lesson.values.rows() + lesson.requests.rows() == 0 {
         return Ok(extraction);
@@ -123,7 +143,10 @@ pub fn distill(victim: &mut dyn Victim, plan: &Plan, how: &Distilling) -> Result
     if plan.verify > 0 {
         let fresh = (0..plan.verify).flat_map(|number| source.point(usize::MAX - number));
         let points = if plan.holdout.is_empty() { fresh.collect() } else { plan.holdout.to_vec() };
-        let mut counted = Counted::new(victim.owners(if plan.access == Access::Label { Access::Label } else { Access::Value }), u64::MAX);
+        let mut counted = Counted::new(
+            victim.owners(if plan.access == Access::Label { Access::Label } else { Access::Value }),
+            u64::MAX,
+        );
         extraction.measures = measure(&mut counted, &graph, &points, &meaning, plan, how.backend)?;
         extraction.verification_queries = counted.queries();
         // An owner who has no outputs to compare, or no queries left, only leaves the copy unmeasured.
@@ -132,10 +155,20 @@ pub fn distill(victim: &mut dyn Victim, plan: &Plan, how: &Distilling) -> Result
     Ok(Extraction { copy: Copied::Trained(graph), ..extraction })
 }
 
-fn measure(oracle: &mut dyn Oracle<f64>, copy: &Graph, points: &[f64], meaning: &Meaning, plan: &Plan, backend: &Backend) -> Result<Measures> {
+fn measure(
+    oracle: &mut dyn Oracle<f64>,
+    copy: &Graph,
+    points: &[f64],
+    meaning: &Meaning,
+    plan: &Plan,
+    backend: &Backend,
+) -> Result<Measures> {
     let (interface, width) = (oracle.interface(), meaning.widths[1]);
     let mut truth = vec![0.0; points.len() / interface.inputs * interface.outputs];
-    if !interface.access.has_values() || oracle.ask(points, &mut truth, None).is_err() || truth.iter().any(|value| !value.is_finite()) {
+    if !interface.access.has_values()
+        || oracle.ask(points, &mut truth, None).is_err()
+        || truth.iter().any(|value| !value.is_finite())
+    {
         return Ok(Measures::default());
     }
     let is_label = plan.access == Access::Label;
@@ -143,7 +176,10 @@ fn measure(oracle: &mut dyn Oracle<f64>, copy: &Graph, points: &[f64], meaning: 
     let owners = Meaning::of(&truth, interface.outputs, is_label, plan.classifies, false);
     if is_label {
         let class = |row: &[f64]| owners.class(row);
-        truth = truth.chunks_exact(interface.outputs).flat_map(|row| (0..width).map(move |output| f64::from(class(row) == output + usize::from(width == 1)))).collect();
+        truth = truth
+            .chunks_exact(interface.outputs)
+            .flat_map(|row| (0..width).map(move |output| f64::from(class(row) == output + usize::from(width == 1))))
+            .collect();
     }
     let copied = run_rows(copy, copy.output(), &points.iter().map(|&value| value as f32).collect::<Vec<_>>(), backend)?;
     let mut answers = Answers { truth, copied: copied.into_iter().map(f64::from).collect(), width };

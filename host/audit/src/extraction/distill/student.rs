@@ -4,8 +4,8 @@ use weightspill_core::extract::Reading;
 use weightspill_learn::distill::Lesson;
 use weightspill_learn::train::{Architecture, Family, Loss};
 use weightspill_learn::{Backend, Result};
-use weightspill_model::graph::{Graph, Op};
 use weightspill_model::ImageShape;
+use weightspill_model::graph::{Graph, Op};
 
 use super::Distilling;
 use super::answers::Meaning;
@@ -28,7 +28,10 @@ fn usual(axes: &[usize]) -> Architecture {
     match ImageShape::of_axes(axes).filter(|shape| shape.height.min(shape.width) >= 8) {
         Some(shape) => {
             let halvings = (shape.height * shape.width).div_ceil(64).next_power_of_two().ilog2().div_ceil(2).max(1);
-            Architecture { channels: (0..halvings).map(|stage| 16 << stage.min(2)).collect(), ..Architecture::usual(Family::Cnn) }
+            Architecture {
+                channels: (0..halvings).map(|stage| 16 << stage.min(2)).collect(),
+                ..Architecture::usual(Family::Cnn)
+            }
         }
         None => Architecture { hidden: vec![256, 64], ..Architecture::usual(Family::Mlp) },
     }
@@ -41,9 +44,12 @@ fn standardise(lesson: &mut Lesson) -> (Vec<f32>, f32) {
     if lesson.loss == Loss::CrossEntropy {
         return (vec![0.0; outputs], 1.0);
     }
-    let offsets: Vec<f32> = (0..outputs).map(|output| values.targets.iter().skip(output).step_by(outputs).sum::<f32>() / count).collect();
+    let offsets: Vec<f32> =
+        (0..outputs).map(|output| values.targets.iter().skip(output).step_by(outputs).sum::<f32>() / count).collect();
     values.targets.iter_mut().zip(offsets.iter().cycle()).for_each(|(target, offset)| *target -= offset);
-    let square = |values: &[f32], rows: usize| values.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>() / rows.max(1) as f64;
+    let square = |values: &[f32], rows: usize| {
+        values.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>() / rows.max(1) as f64
+    };
     let size = square(&values.targets, values.targets.len()).max(square(&lesson.gradients, rows)).sqrt() as f32;
     let size = if size.is_normal() { size } else { 1.0 };
     values.targets.iter_mut().chain(&mut lesson.gradients).for_each(|value| *value /= size);
@@ -57,7 +63,8 @@ fn error(graph: &Graph, lesson: &Lesson, rows: std::ops::Range<usize>, backend: 
         return Ok(0.0);
     }
     let score = values.score(graph, lesson.loss, backend)?;
-    let spread = values.targets.iter().map(|&target| f64::from(target).powi(2)).sum::<f64>() / values.targets.len() as f64;
+    let spread =
+        values.targets.iter().map(|&target| f64::from(target).powi(2)).sum::<f64>() / values.targets.len() as f64;
     Ok(score.accuracy.map_or(score.loss / spread.max(1e-12), |accuracy| 1.0 - accuracy))
 }
 
@@ -76,10 +83,12 @@ pub(super) fn train(mut lesson: Lesson, meaning: &Meaning, how: &Distilling, see
     let mut student = match &how.student {
         Some(architecture) => teach(architecture, &lesson)?,
         // Gradients that never change are a linear victim's.
-        None if rows < LEAST_TO_CHOOSE => match lesson.has_constant_gradients() || lesson.requests.rows() == 0 && rows < 10 {
-            true => teach(&linear, &lesson)?,
-            false => teach(&other, &lesson)?,
-        },
+        None if rows < LEAST_TO_CHOOSE => {
+            match lesson.has_constant_gradients() || lesson.requests.rows() == 0 && rows < 10 {
+                true => teach(&linear, &lesson)?,
+                false => teach(&other, &lesson)?,
+            }
+        }
         None => {
             // The first answers are to real rows, and a tenth of them are kept back.
             let spared = (rows / 10).min(500);

@@ -107,14 +107,21 @@ fn check_report(arguments: &Arguments, inputs: &[PathBuf]) -> Result<()> {
     Ok(arguments.report.iter().try_for_each(|path| check_output(path, &inputs))?)
 }
 
-fn several(arguments: &Arguments, policy: &Policy, files: &[folder::File], seed: u64, backend: &Backend) -> Result<Audits> {
+fn several(
+    arguments: &Arguments,
+    policy: &Policy,
+    files: &[folder::File],
+    seed: u64,
+    backend: &Backend,
+) -> Result<Audits> {
     if arguments.subject.device.device.is_some() {
         bail!("a device serves one model; name one file");
     }
     let progress = Progress::start("files", files.len() as u64);
     let of_file = |file: &folder::File| {
-        let audit_each =
-            |models: Vec<_>| models.into_iter().map(|opened| one::audit(arguments, policy, opened, seed, backend)).collect();
+        let audit_each = |models: Vec<_>| {
+            models.into_iter().map(|opened| one::audit(arguments, policy, opened, seed, backend)).collect()
+        };
         let results: Vec<Result<_>> = file.open().map_or_else(|error| vec![Err(error)], audit_each);
         progress.advance(1);
         results

@@ -45,7 +45,8 @@ pub fn audit(arguments: &Arguments, policy: &Policy, opened: Opened, seed: u64, 
             (Ok(model), Ok(mut victim)) => {
                 let axes = arguments.shape.axes(model)?;
                 let (data, how) = ([train.as_ref(), holdout.as_ref()], extraction::Distilling::brief(&axes, backend));
-                let checked = arguments.queries.check((&mut victim, model), data, policy, &how, arguments.report.is_some(), seed);
+                let checked =
+                    arguments.queries.check((&mut victim, model), data, policy, &how, arguments.report.is_some(), seed);
                 checked.map_err(|error| anyhow!("{name}: {error}"))
             }
             (_, victim) => Ok(extraction::not_run(&victim.err().unwrap_or_default())),

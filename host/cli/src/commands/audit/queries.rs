@@ -57,7 +57,13 @@ impl Queries {
         let budgets = Access::ALL.map(|access| (access, affordable(access)));
         let (ranges, unseen) = (victim.real_rows(train.or(holdout))?, victim.real_rows(holdout.or(train))?);
         let measured = (budgets[0].1 / 20).max(50);
-        let sample = |most: usize| unseen.chunks_exact(inputs).step_by((unseen.len() / inputs).div_ceil(most).max(1)).collect::<Vec<_>>().concat();
+        let sample = |most: usize| {
+            unseen
+                .chunks_exact(inputs)
+                .step_by((unseen.len() / inputs).div_ceil(most).max(1))
+                .collect::<Vec<_>>()
+                .concat()
+        };
         let real = sample(measured as usize);
         let plan = |&(access, affordable): &(Access, u64)| Plan {
             method: Method::Exact,
@@ -75,7 +81,8 @@ impl Queries {
             .filter(|&&(access, _)| {
                 // Labels tell less than any other answer, so they are tried where they are all there is.
                 let is_usual = access != Access::Label || victim.offered() == access;
-                victim.offered().allows(access) && if self.access.is_empty() { is_usual } else { self.access.contains(&access) }
+                victim.offered().allows(access)
+                    && if self.access.is_empty() { is_usual } else { self.access.contains(&access) }
             })
             .map(plan)
             .collect();

@@ -100,9 +100,12 @@ pub struct Extracted {
 
 pub fn run(arguments: &Arguments, format: Format, seed: u64, backend: &Backend) -> Result<bool> {
     let (access, on_chip) = (arguments.access, arguments.on_chip);
-    let method = arguments.method.or((access == Access::Label || arguments.student.are_given()).then_some(Method::Distill));
+    let method =
+        arguments.method.or((access == Access::Label || arguments.student.are_given()).then_some(Method::Distill));
     match method {
-        Some(Method::Distill) if on_chip.is_some() => bail!("--on-chip: a chip runs the exact attacks alone, which need more than labels"),
+        Some(Method::Distill) if on_chip.is_some() => {
+            bail!("--on-chip: a chip runs the exact attacks alone, which need more than labels")
+        }
         Some(Method::Distill) => {}
         _ if access == Access::Label => bail!("--access label: labels alone allow no exact copy; use --method distill"),
         _ if arguments.student.are_given() => bail!("the flags of a distillation need --method distill"),
@@ -169,7 +172,11 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64, backend: &Backend) 
     match (out, &extraction.copy) {
         (Some(out), Copied::Recovered(copy)) => {
             let (layers, input_shape) = (&copy.layers(), &model.input_shape);
-            write_onnx(out, &inputs, &ReluStack { layers, reading: copy.reading, is_single: copy.is_single, input_shape })?;
+            write_onnx(
+                out,
+                &inputs,
+                &ReluStack { layers, reading: copy.reading, is_single: copy.is_single, input_shape },
+            )?;
         }
         (Some(out), Copied::Trained(graph)) => write_graph(out, &inputs, &graph.taking(&model.input_shape))?,
         _ => {}
@@ -208,8 +215,15 @@ impl Report for Extracted {
             ),
         );
         if let Some(own) = &extraction.distilled {
-            let [inputs, real, gradients] = [own.inputs, own.real_inputs, own.gradient_requests].map(|number| count(number as u64));
-            page.line("distilled", format!("from {inputs} inputs, {real} of them real, and {gradients} gradients, in {} steps", count(own.steps)));
+            let [inputs, real, gradients] =
+                [own.inputs, own.real_inputs, own.gradient_requests].map(|number| count(number as u64));
+            page.line(
+                "distilled",
+                format!(
+                    "from {inputs} inputs, {real} of them real, and {gradients} gradients, in {} steps",
+                    count(own.steps)
+                ),
+            );
             page.line("backend", self.backend);
         }
         write_measures("error", extraction, page);

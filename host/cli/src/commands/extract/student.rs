@@ -41,7 +41,12 @@ impl StudentFlags {
         self.student.is_some() || self.queries.is_some() || self.smoothgrad.is_some() || self.steps.is_some()
     }
 
-    pub fn distilling<'a>(&self, axes: &'a [usize], [has_rows, has_gradients]: [bool; 2], backend: &'a Backend) -> Result<Distilling<'a>> {
+    pub fn distilling<'a>(
+        &self,
+        axes: &'a [usize],
+        [has_rows, has_gradients]: [bool; 2],
+        backend: &'a Backend,
+    ) -> Result<Distilling<'a>> {
         if self.queries == Some(Queries::Real) && !has_rows {
             bail!("--queries real: give the rows with --data");
         }

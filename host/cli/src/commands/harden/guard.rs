@@ -94,13 +94,18 @@ pub fn run(
         classifies: open.classifies(model, Some(&data)),
     };
     let behind = |guard| Victim::of_file(model, guard, seed).expect("it was just made once");
-    let swept = guard::sweep(behind, base, (&plan, &Distilling { work: 5e10, ..Distilling::new(&model.input_shape, backend) }), &data, threshold(model).into(), arguments.max_loss);
+    let swept = guard::sweep(
+        behind,
+        base,
+        (&plan, &Distilling { work: 5e10, ..Distilling::new(&model.input_shape, backend) }),
+        &data,
+        threshold(model).into(),
+        arguments.max_loss,
+    );
     let Sweep { tried, chosen } = swept.map_err(|error| anyhow!("{}: {error}", source.path))?;
     write_bytes(&arguments.out, &arguments.inputs(), toml::to_string(&tried[chosen].guard)?.as_bytes())?;
     let outcome = match tried[chosen].leaks {
-        true => {
-            "No rounding or noise within --max-loss stops a copy. Limit the queries with --query-limit."
-        }
+        true => "No rounding or noise within --max-loss stops a copy. Limit the queries with --query-limit.",
         false => {
             "Behind these settings the exact attack fails, and so does a short distillation. Only a limit on the queries stops a longer one."
         }

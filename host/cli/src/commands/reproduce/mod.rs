@@ -87,7 +87,9 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64, backend: &Backend) 
     let scale = if is_full { hyperparameters::Scale::FULL } else { hyperparameters::Scale::QUICK };
     let (places, study, run): (_, _, &dyn Fn(Bench) -> study::Result<Study>) = match &arguments.paper {
         Paper::GradientQueries => return gradient_queries::run(is_full, format, seed).map(|()| true),
-        Paper::Hyperparameters(places) => (places, "hyperparameters", &|bench| hyperparameters::run(bench.folder, scale, seed)),
+        Paper::Hyperparameters(places) => {
+            (places, "hyperparameters", &|bench| hyperparameters::run(bench.folder, scale, seed))
+        }
         Paper::Distillation(places) => (places, "distillation", &distillation::run),
         Paper::Reconstruction(places) => (places, "reconstruction", &reconstruction::run),
     };
@@ -112,7 +114,8 @@ impl Places {
             .map_err(|error| anyhow!("{}: {error}; name another folder with --out", self.out.display()))?;
         let (Study { claims, charts, pictures, notes }, mut plots) = (run(bench)?, Vec::new());
         let write = |(name, picture): (String, _)| {
-            write_bytes(&self.out.join(format!("{name}.png")), &[], &encode_png(&picture)).map(|()| format!("{name}.png"))
+            write_bytes(&self.out.join(format!("{name}.png")), &[], &encode_png(&picture))
+                .map(|()| format!("{name}.png"))
         };
         let pictures = pictures.into_iter().map(write).collect::<Result<_, _>>()?;
         for (name, chart) in charts {

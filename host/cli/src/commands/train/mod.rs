@@ -70,9 +70,19 @@ fn numbered(out: &Path, number: usize, count: usize) -> PathBuf {
 pub fn run(arguments: &Arguments, format: Format, seed: u64, backend: &Backend) -> Result<bool> {
     let (path, file) = (&arguments.recipe, Settings::read(&arguments.recipe)?);
     let recipe = Recipe::read(&file, path)?;
-    let (out, models) = (arguments.out.clone().or(recipe.out.clone()).unwrap_or(path.with_extension("onnx")), recipe.count.map_or(1, |own| own.get().into()));
+    let (out, models) = (
+        arguments.out.clone().or(recipe.out.clone()).unwrap_or(path.with_extension("onnx")),
+        recipe.count.map_or(1, |own| own.get().into()),
+    );
     let outs: Vec<PathBuf> = (1..=models).map(|number| numbered(&out, number, models)).collect();
-    let inputs = recipe.data.train.get_ref().items().iter().chain(recipe.data.holdout.items()).chain(&recipe.model.get_ref().like);
+    let inputs = recipe
+        .data
+        .train
+        .get_ref()
+        .items()
+        .iter()
+        .chain(recipe.data.holdout.items())
+        .chain(&recipe.model.get_ref().like);
     let inputs: Vec<&Path> = inputs.chain([path]).map(PathBuf::as_path).collect();
     outs.iter().try_for_each(|out| check_output(out, &inputs))?;
 
@@ -80,13 +90,19 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64, backend: &Backend) 
     let first = recipe.seed.filter(|_| seed == 0).unwrap_or(seed);
     let seeds: Vec<u64> = (0..models as u64).map(|number| first.wrapping_add(number)).collect();
     let interval = recipe.checkpoint_seconds.map_or(CHECKPOINT_INTERVAL, |own| Duration::from_secs_f32(own.0.min(1e9)));
-    let (store, job) = (CheckpointFolder::beside(&out, interval), Job { graph: &graph, start: recipe.start(), settings: recipe.settings(loss), examples: &train });
+    let (store, job) = (
+        CheckpointFolder::beside(&out, interval),
+        Job { graph: &graph, start: recipe.start(), settings: recipe.settings(loss), examples: &train },
+    );
     let began = Instant::now();
     let trained = job.run(&seeds, backend, &store).map_err(|error| anyhow!("{}: {error}", path.display()))?;
     let (seconds, sample, mut written) = (began.elapsed().as_secs_f64(), train.sample(SCORED_ROWS), Vec::new());
     for ((own, out), seed) in trained.iter().zip(&outs).zip(seeds) {
         write_graph(out, &inputs, &own.graph.with_scaling(&scaling.centres, &scaling.factors))?;
-        let (train, holdout) = (sample.score(&own.graph, loss, backend)?, holdout.as_ref().map(|rows| rows.score(&own.graph, loss, backend)).transpose()?);
+        let (train, holdout) = (
+            sample.score(&own.graph, loss, backend)?,
+            holdout.as_ref().map(|rows| rows.score(&own.graph, loss, backend)).transpose()?,
+        );
         written.push(Written { out: out.display().to_string(), seed, resumed: own.resumed, train, holdout });
     }
     store.clear();
@@ -108,7 +124,15 @@ impl Report for Training {
     fn write_text(&self, page: &mut Page) {
         let classes = if self.classes.is_empty() { String::new() } else { format!(", {} classes", self.classes.len()) };
         page.line("data", format!("{} rows, label {}{classes}", count(self.rows as u64), self.label.join(", ")));
-        page.line("trained", format!("{} parameters for {} steps in {}", count(self.parameters as u64), count(self.steps), duration(self.seconds)));
+        page.line(
+            "trained",
+            format!(
+                "{} parameters for {} steps in {}",
+                count(self.parameters as u64),
+                count(self.steps),
+                duration(self.seconds)
+            ),
+        );
         page.line("backend", self.backend);
         let shown = |score: &Score| match score.accuracy {
             Some(accuracy) => format!("{:.1}% right, loss {}", 100.0 * accuracy, figure(score.loss)),

@@ -47,24 +47,41 @@ impl Prepared {
         if let Some(path) = &recipe.model.get_ref().like {
             let model = ModelChoice::of_file(path).read()?.1.model;
             // A network's own scaling is in its graph, or was left to whoever calls it.
-            normalise = if model.as_ref().is_ok_and(|own| own.features.is_identity()) { Normalise::None } else { normalise };
+            normalise =
+                if model.as_ref().is_ok_and(|own| own.features.is_identity()) { Normalise::None } else { normalise };
             like = Some(model.and_then(architecture_of).map_err(|reason| anyhow!("{}: {reason}", path.display()))?);
         }
         let arrays: Vec<&str> = binding.labels.iter().map(String::as_str).collect();
         let stated = recipe.shape().map(|shape| shape.iter().fold(1usize, |size, &axis| size.saturating_mul(axis)));
-        let tables = read_tables(data.train.get_ref().items(), like.as_ref().map(|own| own.1.inputs.len()).or(stated).unwrap_or(0).min(1 << 24), &arrays)?;
+        let tables = read_tables(
+            data.train.get_ref().items(),
+            like.as_ref().map(|own| own.1.inputs.len()).or(stated).unwrap_or(0).min(1 << 24),
+            &arrays,
+        )?;
         let (graph, mut model) = match like {
             Some((graph, model)) => (Some(graph), model),
-            None => (None, stand_in_for(&tables, &binding, recipe.training.loss != Some(Loss::Squared)).map_err(hinted)?),
+            None => {
+                (None, stand_in_for(&tables, &binding, recipe.training.loss != Some(Loss::Squared)).map_err(hinted)?)
+            }
         };
         if stated.is_some_and(|size| size != model.inputs.len()) {
-            bail!(file.error(data.shape.as_ref().map(toml::Spanned::span), &format!("a row has {} values", model.inputs.len())));
+            bail!(file.error(
+                data.shape.as_ref().map(toml::Spanned::span),
+                &format!("a row has {} values", model.inputs.len())
+            ));
         }
         model.input_shape = recipe.shape().filter(|_| graph.is_none()).unwrap_or(model.input_shape);
         let rows = bind_labelled(&model, tables, &binding, None)?;
         let axes = if model.input_shape.is_empty() { vec![model.inputs.len()] } else { model.input_shape.clone() };
-        let loss = recipe.training.loss.unwrap_or(if matches!(rows.labels, Labels::Classes(_)) { Loss::CrossEntropy } else { Loss::Squared });
-        let moves = [recipe.training.flip.as_ref().filter(|own| *own.get_ref()).map(toml::Spanned::span), recipe.training.crop.as_ref().filter(|own| *own.get_ref() > 0).map(toml::Spanned::span)];
+        let loss = recipe.training.loss.unwrap_or(if matches!(rows.labels, Labels::Classes(_)) {
+            Loss::CrossEntropy
+        } else {
+            Loss::Squared
+        });
+        let moves = [
+            recipe.training.flip.as_ref().filter(|own| *own.get_ref()).map(toml::Spanned::span),
+            recipe.training.crop.as_ref().filter(|own| *own.get_ref() > 0).map(toml::Spanned::span),
+        ];
         if let Some(span) = moves.into_iter().flatten().next().filter(|_| ImageShape::of_axes(&axes).is_none()) {
             bail!(file.error(Some(span), "this is for images; state their `shape` under [data]"));
         }
@@ -76,7 +93,12 @@ impl Prepared {
         let built = recipe.architecture().map(|own| own.build(&axes, model.body.outputs(), link)).transpose();
         let built = built.map_err(|error| anyhow!(file.error(Some(recipe.model.span()), &error.to_string())))?;
         let mut train = Examples::of(&model, &rows, axes.clone());
-        let scaling = Scaling::fit(&train.inputs, &axes, data.scale.map_or(1.0, |own| own.0), data.normalise.unwrap_or(normalise));
+        let scaling = Scaling::fit(
+            &train.inputs,
+            &axes,
+            data.scale.map_or(1.0, |own| own.0),
+            data.normalise.unwrap_or(normalise),
+        );
         let mut holdout = None;
         if !data.holdout.items().is_empty() {
             let tables = read_tables(data.holdout.items(), model.inputs.len(), &arrays)?;

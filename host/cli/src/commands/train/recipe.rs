@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use serde::Deserialize;
 use toml::Spanned;
-use weightspill_learn::train::{Architecture, Biases, Family, Init, Loss, Normalise, Optimiser, Rule, Schedule, Settings, Start};
+use weightspill_learn::train::{
+    Architecture, Biases, Family, Init, Loss, Normalise, Optimiser, Rule, Schedule, Settings, Start,
+};
 use weightspill_model::{Binding, Windows};
 
 use crate::values;
@@ -123,7 +125,10 @@ impl TryFrom<Number> for Amount {
             Number::Plain(value) => value,
             Number::Fraction(text) => values::fraction(&text)?,
         };
-        (0.0..1e30).contains(&value).then_some(Self(value as f32)).ok_or(format!("{value} is not a finite number of zero or more"))
+        (0.0..1e30)
+            .contains(&value)
+            .then_some(Self(value as f32))
+            .ok_or(format!("{value} is not a finite number of zero or more"))
     }
 }
 
@@ -145,14 +150,31 @@ impl Recipe {
         let mut recipe: Self = file.parse()?;
         let (Data { train, stride, recording, window, .. }, network) = (&recipe.data, recipe.model.get_ref());
         let takes = |families: &[Family]| network.architecture.is_some_and(|own| families.contains(&own));
-        let (hidden, channels, momentum) = (network.hidden.as_ref(), network.channels.as_ref(), recipe.training.momentum.as_ref());
+        let (hidden, channels, momentum) =
+            (network.hidden.as_ref(), network.channels.as_ref(), recipe.training.momentum.as_ref());
         let faults = [
             (train.get_ref().items().is_empty().then(|| train.span()), "name a file to train on"),
-            ((network.architecture.is_some() == network.like.is_some()).then(|| recipe.model.span()), "give one of `architecture` and `like`"),
-            (hidden.filter(|_| !takes(&[Family::Mlp, Family::Cnn])).map(Spanned::span), "only \"mlp\" and \"cnn\" take this"),
-            (channels.filter(|_| !takes(&[Family::Cnn, Family::DsCnn])).map(Spanned::span), "only \"cnn\" and \"ds-cnn\" take this"),
+            (
+                (network.architecture.is_some() == network.like.is_some()).then(|| recipe.model.span()),
+                "give one of `architecture` and `like`",
+            ),
+            (
+                hidden.filter(|_| !takes(&[Family::Mlp, Family::Cnn])).map(Spanned::span),
+                "only \"mlp\" and \"cnn\" take this",
+            ),
+            (
+                channels.filter(|_| !takes(&[Family::Cnn, Family::DsCnn])).map(Spanned::span),
+                "only \"cnn\" and \"ds-cnn\" take this",
+            ),
             (momentum.filter(|own| own.get_ref().0 >= 1.0).map(Spanned::span), "this must be under 1"),
-            (stride.as_ref().map(Spanned::span).or(recording.as_ref().map(Spanned::span)).filter(|_| window.is_none()), "this needs `window`"),
+            (
+                stride
+                    .as_ref()
+                    .map(Spanned::span)
+                    .or(recording.as_ref().map(Spanned::span))
+                    .filter(|_| window.is_none()),
+                "this needs `window`",
+            ),
         ];
         if let Some((span, message)) = faults.into_iter().find(|(span, _)| span.is_some()) {
             bail!(file.error(span, message));
@@ -182,7 +204,11 @@ impl Recipe {
     pub fn architecture(&self) -> Option<Architecture> {
         let Network { architecture, hidden, channels, .. } = self.model.get_ref();
         let usual = Architecture::usual((*architecture)?);
-        Some(Architecture { hidden: hidden.as_ref().map_or(usual.hidden, sizes), channels: channels.as_ref().map_or(usual.channels, sizes), ..usual })
+        Some(Architecture {
+            hidden: hidden.as_ref().map_or(usual.hidden, sizes),
+            channels: channels.as_ref().map_or(usual.channels, sizes),
+            ..usual
+        })
     }
 
     pub fn start(&self) -> Start {

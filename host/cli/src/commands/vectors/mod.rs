@@ -53,7 +53,11 @@ struct Checked {
     skipped: Option<String>,
 }
 
-pub fn run(Action::Check { file, flags }: &Action, format: Format, backend: &weightspill_learn::Backend) -> Result<bool> {
+pub fn run(
+    Action::Check { file, flags }: &Action,
+    format: Format,
+    backend: &weightspill_learn::Backend,
+) -> Result<bool> {
     let read = |path: &PathBuf| anyhow::Ok(parse(&std::fs::read_to_string(path)?)?);
     let file = match file {
         Some(path) => read(path).map_err(|error| anyhow!("{}: {error}", path.display()))?,
@@ -80,7 +84,10 @@ pub fn run(Action::Check { file, flags }: &Action, format: Format, backend: &wei
     let failed = vectors.iter().filter(|vector| vector.failure.is_some()).count();
     let skipped = vectors.iter().filter(|vector| vector.skipped.is_some()).count();
     let board = chip.map(|chip| chip.0.board().to_owned());
-    output::print(&Results { passed: vectors.len() - failed - skipped, failed, skipped, board, backend: backend.name(), vectors }, format)?;
+    output::print(
+        &Results { passed: vectors.len() - failed - skipped, failed, skipped, board, backend: backend.name(), vectors },
+        format,
+    )?;
     Ok(failed == 0)
 }
 
@@ -106,8 +113,10 @@ impl Report for Results {
             failure.iter().for_each(|failure| page.line("FAILED", format!("{name}: {failure}")));
             skipped.iter().for_each(|shortage| page.line("skipped", format!("{name}: {shortage}")));
         }
-        let on_board =
-            self.board.as_ref().map_or(format!(", on {}", self.backend), |board| format!(", {} skipped, on {board}", self.skipped));
+        let on_board = self
+            .board
+            .as_ref()
+            .map_or(format!(", on {}", self.backend), |board| format!(", {} skipped, on {board}", self.skipped));
         page.line("vectors:", format!("{} passed, {} failed{on_board}", self.passed, self.failed));
     }
 }
