@@ -126,7 +126,8 @@ def victim(folder: Path, images: Tensor, labels: Tensor, width: int, epochs: int
         optimiser.step()
     parameters = [layer.weight.data.T.contiguous() for layer in layers] + [layers[0].bias.data]
     text = """<ir_version: 8, opset_import: ["": 14]> victim (float[N, 32, 32, 3] x) => (float[N, 1] y) {
-        a = Sub(x, mean)  b = Flatten(a)  c = Gemm(b, w0, w3)  d = Relu(c)  e = MatMul(d, w1)  f = Relu(e)  y = MatMul(f, w2) }"""
+        a = Sub(x, mean)  b = Flatten(a)  c = Gemm(b, w0, w3)  d = Relu(c)
+        e = MatMul(d, w1)  f = Relu(e)  y = MatMul(f, w2) }"""
     file = onnx.parser.parse_model(text)
     named = {f"w{number}": own for number, own in enumerate(parameters)} | {"mean": images.mean(0)}
     file.graph.initializer.extend(onnx.numpy_helper.from_array(own.cpu().numpy(), name) for name, own in named.items())

@@ -32,8 +32,6 @@ pub struct Lesson {
     pub requests: Examples,
     /// One row for each request.
     pub gradients: Vec<f32>,
-    /// The deviation of the noise that those were averaged over.
-    pub smoothing: f32,
 }
 
 impl Lesson {
@@ -86,12 +84,9 @@ impl Lesson {
                 (0..rows.min(BATCH)).map(|row| if rows > BATCH { random.below(rows) } else { row }).collect()
             };
             let [valued, requested]: [Vec<usize>; 2] = [draw(self.values.rows()), draw(self.requests.rows())];
-            let (values, mut requests) = (self.values.select(&valued), self.requests.select(&requested));
+            let (values, requests) = (self.values.select(&valued), self.requests.select(&requested));
             let (mut points, mut slopes) = (Vec::new(), Vec::new());
             if !requested.is_empty() {
-                if self.smoothing > 0.0 {
-                    requests.inputs.iter_mut().for_each(|value| *value += self.smoothing * random.normal::<f32>());
-                }
                 let wanted: Vec<&[f32]> =
                     requested.iter().map(|&row| &self.gradients[row * width..][..width]).collect();
                 let wanted = backend.tensor(wanted.concat(), ((), width))?;

@@ -122,8 +122,8 @@ fn compare(subject: &Subject, set: Set, family: Family, study: &mut Study) -> Re
     let (few, many) = (&[1, 3, 10, 30, 100, 300, 1000, 3000][..], &[10, 100, 300, 1000, 3000, 10_000][..]);
     let plan = match subject.bench.is_full {
         true => [few, many, many, many, few],
-        false if set == Set::Mnist => [&few[..5], many, &many[1..5], &[100, 1000], &[10]],
-        false => [&few[2..6], &many[2..], &many[3..], &[1000], &[30]],
+        false if set == Set::Mnist => [&few[1..4], &many[1..], &many[1..4], &[1000], &[10]],
+        false => [&few[2..5], &many[3..], &many[3..], &[1000], &[30]],
     };
     let (mut chart, mut curves) = (chart(format!("{}, {}", set.name(), family.name()), subject.accuracy), Vec::new());
     let kinds = [Answers::Gradients, Answers::Outputs, Answers::Scores, Answers::Labels, Answers::SmoothGrad];

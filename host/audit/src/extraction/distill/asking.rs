@@ -174,14 +174,7 @@ impl Asked {
     }
 
     /// In scaled inputs.
-    pub fn lesson(
-        &self,
-        meaning: &Meaning,
-        scaling: &Scaling,
-        axes: &[usize],
-        plan: &Plan,
-        how: &Distilling,
-    ) -> Lesson {
+    pub fn lesson(&self, meaning: &Meaning, scaling: &Scaling, axes: &[usize], plan: &Plan) -> Lesson {
         let empty =
             Examples { inputs: Vec::new(), targets: Vec::new(), axes: axes.to_vec(), outputs: meaning.widths[1] };
         let (mut values, mut requests, mut gradients) = (empty.clone(), empty, Vec::new());
@@ -225,6 +218,6 @@ impl Asked {
             }
         }
         [&mut values, &mut requests].into_iter().for_each(|own| scaling.apply(&mut own.inputs));
-        Lesson { values, loss: meaning.loss, requests, gradients, smoothing: how.smoothing as f32 }
+        Lesson { values, loss: meaning.loss, requests, gradients }
     }
 }

@@ -121,7 +121,7 @@ pub fn distill(victim: &mut dyn Victim, plan: &Plan, how: &Distilling) -> Result
         .failure
         .as_ref()
         .map_or(extraction.ending.to_string(), |failure| format!("{}: {}", extraction.ending, failure.message));
-    let lesson = asked.lesson(&meaning, &source.scaling, axes, plan, how);
+    let lesson = asked.lesson(&meaning, &source.scaling, axes, plan);
     if extraction.ending != Ending::Budget || lesson.values.rows() + lesson.requests.rows() == 0 {
         return Ok(extraction);
     }

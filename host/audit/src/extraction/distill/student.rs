@@ -3,7 +3,7 @@
 use weightspill_core::extract::Reading;
 use weightspill_learn::distill::Lesson;
 use weightspill_learn::train::{Architecture, Family, Loss};
-use weightspill_learn::{Backend, Result};
+use weightspill_learn::{Backend, Result, run_rows};
 use weightspill_model::ImageShape;
 use weightspill_model::graph::{Graph, Op};
 
@@ -68,6 +68,21 @@ fn error(graph: &Graph, lesson: &Lesson, rows: std::ops::Range<usize>, backend: 
     Ok(score.accuracy.map_or(score.loss / spread.max(1e-12), |accuracy| 1.0 - accuracy))
 }
 
+/// A linear victim's gradients are its weights, and its values are needed for the biases alone.
+fn teach_linear(graph: &Graph, lesson: &Lesson, steps: u64, seed: u64, backend: &Backend) -> Result<Graph> {
+    let (values, slopes) = (&lesson.values, Lesson { values: lesson.values.select(&[]), ..lesson.clone() });
+    let (mut graph, mut biases) = (slopes.teach(graph, steps, seed, backend)?, vec![0.0; values.outputs]);
+    let head = graph.head().expect("it is one dense layer");
+    graph.set_values(graph.nodes[head].inputs[2], biases.clone());
+    for (place, (score, target)) in
+        run_rows(&graph, head, &values.inputs, backend)?.iter().zip(&values.targets).enumerate()
+    {
+        biases[place % values.outputs] += (target - score) / values.rows() as f32;
+    }
+    graph.set_values(graph.nodes[head].inputs[2], biases);
+    Ok(graph)
+}
+
 pub(super) fn train(mut lesson: Lesson, meaning: &Meaning, how: &Distilling, seed: u64) -> Result<Student> {
     let (backend, (offsets, size), rows) = (how.backend, standardise(&mut lesson), lesson.values.rows());
     let teach = |architecture: &Architecture, lesson: &Lesson| {
@@ -75,7 +90,13 @@ pub(super) fn train(mut lesson: Lesson, meaning: &Meaning, how: &Distilling, see
         // A small layer's handling costs as much as this many multiplications.
         let affordable = how.work / (lesson.passes_a_step().max(1) * (graph.work() + 100_000)) as f64;
         let steps = how.steps.unwrap_or((affordable as u64).clamp(STEPS[0], STEPS[1]));
-        let graph = lesson.teach(&graph, steps, seed, backend)?;
+        let is_plain =
+            architecture.family == Family::Linear && lesson.loss == Loss::Squared && lesson.has_constant_gradients();
+        let graph = if is_plain {
+            teach_linear(&graph, lesson, steps, seed, backend)?
+        } else {
+            lesson.teach(&graph, steps, seed, backend)?
+        };
         let fits = error(&graph, lesson, 0..lesson.values.rows(), backend)? < 0.05;
         Ok::<_, weightspill_learn::Error>(Student { graph, family: architecture.family, steps, fits })
     };
