@@ -4,7 +4,25 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IntoDeserializer, value};
+
+/// One of an enum's names, in any letter case, and with underscores or spaces for its hyphens.
+pub fn by_name<T: DeserializeOwned>(name: &str) -> Result<T, value::Error> {
+    T::deserialize(name.trim().to_lowercase().replace(['_', ' '], "-").into_deserializer())
+}
+
+/// A key whose value is read [`by_name`].
+#[derive(Clone, Copy, Default, serde::Deserialize)]
+#[serde(try_from = "String", bound = "T: DeserializeOwned")]
+pub struct Named<T>(pub T);
+
+impl<T: DeserializeOwned> TryFrom<String> for Named<T> {
+    type Error = value::Error;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        by_name(&name).map(Self)
+    }
+}
 
 pub struct Settings<'a> {
     path: &'a Path,

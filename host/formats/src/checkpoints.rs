@@ -41,7 +41,11 @@ impl CheckpointFolder {
 
     /// Removes this work's own checkpoints, and the folder if that empties it. What cannot be removed only takes room.
     pub fn clear(self) {
-        self.used.into_inner().into_iter().flatten().for_each(|path| drop(std::fs::remove_file(path)));
+        // A run that was killed while it saved leaves its draft.
+        let files = self.folder.read_dir().into_iter().flatten().flatten();
+        let drafts =
+            files.filter(|file| file.file_name().as_encoded_bytes().starts_with(b".tmp")).map(|file| file.path());
+        self.used.into_inner().into_iter().flatten().chain(drafts).for_each(|path| drop(std::fs::remove_file(path)));
         let _ = std::fs::remove_dir(&self.folder);
     }
 }

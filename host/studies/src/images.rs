@@ -60,7 +60,8 @@ impl Set {
         model.task = Task::Classes(model.numbered_classes());
         let binding = Binding { rescaling: Some([1.0 / 255.0, 0.0]), ..Binding::default() };
         let read = |paths: &[_]| {
-            let data = bind_labelled(&model, read_tables(paths, model.inputs.len(), &[])?, &binding, None)?;
+            let data = bind_labelled(&model, read_tables(paths, model.inputs.len(), &[])?, &binding, None)
+                .map_err(Box::new)?;
             Ok::<_, Error>(Examples::of(&model, &data, axes.clone()))
         };
         let images = Images { train: read(&present)?, test: read(&[folder.join(test)])? };

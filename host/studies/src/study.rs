@@ -9,7 +9,7 @@ pub enum Error {
     #[error(transparent)]
     File(#[from] weightspill_formats::FileError),
     #[error(transparent)]
-    Bind(#[from] weightspill_model::BindError),
+    Bind(#[from] Box<weightspill_model::BindError>),
     #[error("{0}: it is not the published file, which has {1} columns with no empty cell")]
     Layout(String, usize),
     #[error("{0}: it holds none of the data sets, such as {1}; docs/commands.md lists them")]

@@ -200,6 +200,18 @@ fn the_example_runs() {
 
 #[test]
 #[ignore = "needs QEMU"]
+fn a_board_that_answers_with_labels_alone_is_distilled() {
+    let labels = ["--device", M4F, "--expose", "label", "--budget", "400"];
+    let finding = finding_of("extraction", &[&["softmax.onnx", "--holdout", "three.csv"], &labels[..]].concat());
+    let attack = &finding["details"]["attacks"][0];
+    assert!(
+        attack["access"] == "label" && attack["queries"] == 400 && attack["agreement"]["share"].as_f64() > Some(0.85),
+        "{finding:#}"
+    );
+}
+
+#[test]
+#[ignore = "needs QEMU"]
 fn what_does_not_fit_a_board_is_refused_with_the_cure() {
     let folder = Folder::new();
     let extract = ["extract", "--access", "gradient", "--device"];

@@ -10,7 +10,14 @@ fn share(extraction: &Value) -> f64 {
 }
 
 fn distilled(flags: &[&str]) -> Value {
-    json(&[&["extract", "--data", DIGITS, "--student", "cnn", "--steps", "300"], &CONVOLUTIONAL[..], flags].concat())
+    json(
+        &[
+            &["extract", "--data", DIGITS, "--student", "cnn", "--shape", "8,8", "--steps", "300"],
+            &CONVOLUTIONAL[..],
+            flags,
+        ]
+        .concat(),
+    )
 }
 
 #[test]

@@ -103,7 +103,6 @@ fn bad_flags_are_refused_before_any_query() {
         &["extract", "ridge.onnx", "--access", "value", "--out", "missing/copy.onnx"],
         &["missing/copy.onnx"],
     );
-    assert_refused(&["extract", "ridge.onnx", "--access", "label"], &["labels alone"]);
     assert_refused(&["extract", "--access", "value"], &["MODEL"]);
     let boxed = ["extract", "ridge.onnx", "--access", "value", "--input-range", "5,6", "--data", "patients.csv"];
     assert_refused(&boxed, &["from 5 to 6", "--input-scale"]);

@@ -83,11 +83,11 @@ fn images_that_did_not_train_it_neither_leak_nor_resist() {
 #[test]
 fn a_narrow_network_resists_and_a_barely_trained_one_cannot_be_told() {
     for (training, verdict) in [
-        ("optimiser = \"sgd\"\nrate = 0.05\nweight_decay = 0.01\nepochs = 1500\nbatch = 400", "resisted"),
+        ("optimiser = \"sgd\"\nrate = 0.05\nweight_decay = 0.01\nepochs = 600\nbatch = 1500", "resisted"),
         ("epochs = 1\nrate = 1e-4", "inconclusive"),
     ] {
         let folder = Folder::new();
-        let [model, train, holdout] = victim(&folder, 400, "hidden = [4]", training);
+        let [model, train, holdout] = victim(&folder, 1500, "hidden = [4]", training);
         let finding = finding_of("reconstruction", &[&model, "--train", &train, "--holdout", &holdout]);
         assert!(finding["verdict"] == verdict, "{finding:#}");
     }
@@ -123,7 +123,7 @@ fn what_the_attack_does_not_apply_to_is_named() {
     for model in ["networks/digits_conv.tflite", "logistic.onnx"] {
         assert_refused(&["reconstruct", model, "--out", &folder.path("out.npy")], &[model, "dense layers with ReLU"]);
     }
-    let finding = finding_of("reconstruction", &["mlp_classifier.onnx", "--train", "three.csv"]);
+    let finding = finding_of("reconstruction", &["mlp_classifier.onnx", "--train", "two.csv"]);
     assert!(
         finding["verdict"] == "not-run" && finding["summary"].as_str().unwrap().contains("no images"),
         "{finding:#}"

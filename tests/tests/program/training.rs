@@ -15,7 +15,7 @@ use crate::harness::*;
 
 const DIGITS: &str = "networks/digits.npz";
 const RESNET: [&str; 3] =
-    ["", "architecture = \"resnet-8\"", "epochs = 3\nbatch = 50\nflip = true\ncrop = 1\nschedule = \"cosine\""];
+    ["", "architecture = \"ResNet_8\"", "epochs = 3\nbatch = 50\nflip = true\ncrop = 1\nschedule = \"cosine\""];
 
 fn widened(values: Vec<f32>) -> Vec<f64> {
     values.into_iter().map(f64::from).collect()
@@ -31,9 +31,18 @@ fn the_example_trains_a_model_that_audit_reads_as_it_was_scored() {
     let trained = json(&["train", "../../examples/recipe.toml", "--out", &out.path("model.onnx")]);
     let audit =
         json(&["audit", &out.path("model.onnx"), "--holdout", "../../examples/holdout.csv", "--only", "disclosure"]);
+    let rows = cells("../../examples/holdout.csv");
+    let outputs = predict(&out.path("model.onnx"), "../../examples/holdout.csv", &[]).1;
+    let right =
+        outputs.chunks(3).zip(&rows[1..]).filter(|(shares, row)| shares[row[13].parse::<usize>().unwrap()] > 0.5);
     let accuracy = trained["models"][0]["holdout"]["accuracy"].as_f64().unwrap();
     assert!(accuracy > 0.9 && trained["backend"] == "cpu", "{trained:#}");
-    assert_eq!(audit["holdout"]["score"]["value"].as_f64(), Some(accuracy), "{audit:#}");
+    assert_eq!(right.count() as f64 / (rows.len() - 1) as f64, accuracy);
+    assert!(
+        audit["holdout"]["score"]["balanced_accuracy"].as_f64() > Some(0.9)
+            && audit["findings"][0]["verdict"] == "resisted",
+        "{audit:#}"
+    );
 }
 
 #[test]

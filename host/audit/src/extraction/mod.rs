@@ -168,7 +168,11 @@ pub fn check(victim: &mut dyn Victim, plans: &[Plan], options: Options) -> Resul
     };
     for plan in plans.iter().filter(is_tried).filter(|_| !options.holdout.is_empty()) {
         if !details.attacks.iter().any(|attack| attack.leaks) {
-            let plan = Plan { budget: options.budget.unwrap_or(USUAL_QUERIES), holdout: options.holdout, ..*plan };
+            let plan = Plan {
+                budget: options.budget.unwrap_or(plan.budget.clamp(USUAL_QUERIES / 10, USUAL_QUERIES)),
+                holdout: options.holdout,
+                ..*plan
+            };
             attempt(
                 &mut details,
                 &plan,

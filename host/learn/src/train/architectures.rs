@@ -14,13 +14,13 @@ pub enum Family {
     Mlp,
     Cnn,
     DsCnn,
-    #[serde(rename = "vgg-11")]
+    #[serde(rename = "vgg-11", alias = "vgg11")]
     Vgg11,
-    #[serde(rename = "resnet-8")]
+    #[serde(rename = "resnet-8", alias = "resnet8")]
     Resnet8,
-    #[serde(rename = "resnet-18")]
+    #[serde(rename = "resnet-18", alias = "resnet18")]
     Resnet18,
-    #[serde(rename = "densenet-121")]
+    #[serde(rename = "densenet-121", alias = "densenet121")]
     Densenet121,
 }
 

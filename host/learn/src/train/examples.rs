@@ -21,8 +21,10 @@ pub struct Examples {
 #[serde(rename_all = "kebab-case")]
 pub enum Normalise {
     /// To a mean of 0 and a deviation of 1: each channel of an image, or each column of a table.
+    #[serde(alias = "standardize")]
     Standardise,
     /// Less each input's own mean.
+    #[serde(alias = "center")]
     Centre,
     None,
 }

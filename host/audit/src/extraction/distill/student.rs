@@ -89,7 +89,8 @@ pub(super) fn train(mut lesson: Lesson, meaning: &Meaning, how: &Distilling, see
         let graph = architecture.build(&lesson.values.axes, meaning.widths[1], meaning.reading.link())?;
         // A small layer's handling costs as much as this many multiplications.
         let affordable = how.work / (lesson.passes_a_step().max(1) * (graph.work() + 100_000)) as f64;
-        let steps = how.steps.unwrap_or((affordable as u64).clamp(STEPS[0], STEPS[1]));
+        let most = if architecture.family == Family::Linear { STEPS[1] / 3 } else { STEPS[1] };
+        let steps = how.steps.unwrap_or((affordable as u64).clamp(STEPS[0], most));
         let is_plain =
             architecture.family == Family::Linear && lesson.loss == Loss::Squared && lesson.has_constant_gradients();
         let graph = if is_plain {

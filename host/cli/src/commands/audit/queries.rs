@@ -27,7 +27,7 @@ pub struct Queries {
     /// What the device answers [default: try each]
     #[arg(long, value_name = "ACCESS,…", value_delimiter = ',', ignore_case = true, value_parser = values::one_of(&Access::ALL, Access::name))]
     access: Vec<Access>,
-    /// The most queries under each kind of access [default: 200,000 of a command or device; up to 1,000,000 of a file; 10,000 to distil]
+    /// The most queries under each kind of access [default: 200,000 of a command or device; up to 1,000,000 of a file; up to 10,000 to distil]
     #[arg(long, value_name = "N")]
     budget: Option<u64>,
     /// How fast an attacker can ask. The default is a 115,200 baud line with 64 inputs

@@ -82,10 +82,12 @@ struct Plotted {
     series: Vec<Series>,
 }
 
+type Experiment<'a> = &'a dyn Fn(Bench) -> study::Result<Study>;
+
 pub fn run(arguments: &Arguments, format: Format, seed: u64, backend: &Backend) -> Result<bool> {
     let is_full = arguments.scale == Scale::Full;
     let scale = if is_full { hyperparameters::Scale::FULL } else { hyperparameters::Scale::QUICK };
-    let (places, study, run): (_, _, &dyn Fn(Bench) -> study::Result<Study>) = match &arguments.paper {
+    let (places, study, run): (_, _, Experiment) = match &arguments.paper {
         Paper::GradientQueries => return gradient_queries::run(is_full, format, seed).map(|()| true),
         Paper::Hyperparameters(places) => {
             (places, "hyperparameters", &|bench| hyperparameters::run(bench.folder, scale, seed))
@@ -100,13 +102,7 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64, backend: &Backend) 
 }
 
 impl Places {
-    fn report(
-        &self,
-        study: &'static str,
-        format: Format,
-        bench: Bench,
-        run: &dyn Fn(Bench) -> study::Result<Study>,
-    ) -> Result<()> {
+    fn report(&self, study: &'static str, format: Format, bench: Bench, run: Experiment) -> Result<()> {
         self.data.read_dir().map_err(|error| {
             anyhow!("{}: {error}; name the folder of the data sets with --data", self.data.display())
         })?;

@@ -42,7 +42,7 @@ fn architecture_of(model: Model) -> Result<(Graph, Model), String> {
 
 impl Prepared {
     pub fn of(recipe: &Recipe, file: &Settings) -> Result<Self> {
-        let (binding, data) = (recipe.binding(), &recipe.data);
+        let (binding, data, loss) = (recipe.binding(), &recipe.data, recipe.training.loss.map(|own| own.0));
         let (mut like, mut normalise) = (None, Normalise::Standardise);
         if let Some(path) = &recipe.model.get_ref().like {
             let model = ModelChoice::of_file(path).read()?.1.model;
@@ -60,9 +60,7 @@ impl Prepared {
         )?;
         let (graph, mut model) = match like {
             Some((graph, model)) => (Some(graph), model),
-            None => {
-                (None, stand_in_for(&tables, &binding, recipe.training.loss != Some(Loss::Squared)).map_err(hinted)?)
-            }
+            None => (None, stand_in_for(&tables, &binding, loss != Some(Loss::Squared)).map_err(hinted)?),
         };
         if stated.is_some_and(|size| size != model.inputs.len()) {
             bail!(file.error(
@@ -73,11 +71,8 @@ impl Prepared {
         model.input_shape = recipe.shape().filter(|_| graph.is_none()).unwrap_or(model.input_shape);
         let rows = bind_labelled(&model, tables, &binding, None)?;
         let axes = if model.input_shape.is_empty() { vec![model.inputs.len()] } else { model.input_shape.clone() };
-        let loss = recipe.training.loss.unwrap_or(if matches!(rows.labels, Labels::Classes(_)) {
-            Loss::CrossEntropy
-        } else {
-            Loss::Squared
-        });
+        let loss =
+            loss.unwrap_or(if matches!(rows.labels, Labels::Classes(_)) { Loss::CrossEntropy } else { Loss::Squared });
         let moves = [
             recipe.training.flip.as_ref().filter(|own| *own.get_ref()).map(toml::Spanned::span),
             recipe.training.crop.as_ref().filter(|own| *own.get_ref() > 0).map(toml::Spanned::span),
@@ -97,7 +92,7 @@ impl Prepared {
             &train.inputs,
             &axes,
             data.scale.map_or(1.0, |own| own.0),
-            data.normalise.unwrap_or(normalise),
+            data.normalise.map_or(normalise, |own| own.0),
         );
         let mut holdout = None;
         if !data.holdout.items().is_empty() {

@@ -12,6 +12,7 @@ use weightspill_learn::train::{
 };
 use weightspill_model::{Binding, Windows};
 
+use crate::settings::Named;
 use crate::values;
 
 #[derive(Deserialize)]
@@ -41,7 +42,7 @@ pub struct Data {
     pub shape: Option<Spanned<Vec<NonZeroUsize>>>,
     pub scale: Option<Positive>,
     #[serde(alias = "normalize")]
-    pub normalise: Option<Normalise>,
+    pub normalise: Option<Named<Normalise>>,
     window: Option<NonZeroUsize>,
     stride: Option<Spanned<NonZeroUsize>>,
     recording: Option<Spanned<String>>,
@@ -50,27 +51,27 @@ pub struct Data {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Network {
-    pub architecture: Option<Family>,
+    pub architecture: Option<Named<Family>>,
     pub like: Option<PathBuf>,
     hidden: Option<Spanned<Vec<NonZeroUsize>>>,
     channels: Option<Spanned<Vec<NonZeroUsize>>>,
-    init: Option<Init>,
+    init: Option<Named<Init>>,
     #[serde(default)]
-    biases: Biases,
+    biases: Named<Biases>,
     first_layer_deviation: Option<Positive>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Training {
-    pub loss: Option<Loss>,
+    pub loss: Option<Named<Loss>>,
     #[serde(alias = "optimizer")]
-    optimiser: Optimiser,
+    optimiser: Named<Optimiser>,
     #[serde(alias = "learning_rate", alias = "lr")]
     rate: Option<Positive>,
     momentum: Option<Spanned<Amount>>,
     weight_decay: Option<Amount>,
-    schedule: Schedule,
+    schedule: Named<Schedule>,
     warmup_epochs: u64,
     epochs: Option<NonZeroU64>,
     #[serde(alias = "batch_size")]
@@ -149,7 +150,7 @@ impl Recipe {
     pub fn read(file: &crate::settings::Settings, path: &Path) -> Result<Self> {
         let mut recipe: Self = file.parse()?;
         let (Data { train, stride, recording, window, .. }, network) = (&recipe.data, recipe.model.get_ref());
-        let takes = |families: &[Family]| network.architecture.is_some_and(|own| families.contains(&own));
+        let takes = |families: &[Family]| network.architecture.is_some_and(|own| families.contains(&own.0));
         let (hidden, channels, momentum) =
             (network.hidden.as_ref(), network.channels.as_ref(), recipe.training.momentum.as_ref());
         let faults = [
@@ -203,7 +204,7 @@ impl Recipe {
 
     pub fn architecture(&self) -> Option<Architecture> {
         let Network { architecture, hidden, channels, .. } = self.model.get_ref();
-        let usual = Architecture::usual((*architecture)?);
+        let usual = Architecture::usual((*architecture)?.0);
         Some(Architecture {
             hidden: hidden.as_ref().map_or(usual.hidden, sizes),
             channels: channels.as_ref().map_or(usual.channels, sizes),
@@ -215,7 +216,11 @@ impl Recipe {
         let &Network { init, biases, first_layer_deviation, ref like, .. } = self.model.get_ref();
         // A shipped network has no batch normalisation left, and is too deep to start as PyTorch's do.
         let usual = if like.is_some() { Init::He } else { Init::Pytorch };
-        Start { init: init.unwrap_or(usual), biases, first_deviation: first_layer_deviation.map(|own| own.0) }
+        Start {
+            init: init.map_or(usual, |own| own.0),
+            biases: biases.0,
+            first_deviation: first_layer_deviation.map(|own| own.0),
+        }
     }
 
     pub fn settings(&self, loss: Loss) -> Settings {
@@ -223,9 +228,13 @@ impl Recipe {
         let momentum = own.momentum.as_ref().map_or(usual.rule.momentum, |own| own.get_ref().0);
         Settings {
             loss,
-            rule: Rule { optimiser: own.optimiser, momentum, weight_decay: own.weight_decay.map_or(0.0, |own| own.0) },
-            rate: own.rate.map_or(if own.optimiser == Optimiser::Sgd { 0.01 } else { usual.rate }, |own| own.0),
-            schedule: own.schedule,
+            rule: Rule {
+                optimiser: own.optimiser.0,
+                momentum,
+                weight_decay: own.weight_decay.map_or(0.0, |own| own.0),
+            },
+            rate: own.rate.map_or(if own.optimiser.0 == Optimiser::Sgd { 0.01 } else { usual.rate }, |own| own.0),
+            schedule: own.schedule.0,
             warmup: own.warmup_epochs,
             epochs: own.epochs.map_or(usual.epochs, NonZeroU64::get),
             batch: own.batch.map_or(usual.batch, NonZeroUsize::get),

@@ -1,13 +1,14 @@
 //! The vectors that pin training to PyTorch's, on any backend.
 
 use anyhow::{Result, bail, ensure};
-use serde::de::{DeserializeOwned, IntoDeserializer};
 use weightspill_core::algebra::{distance, largest_size};
 use weightspill_learn::train::{Architecture, Examples, Job, Loss, Rule, Settings, Start};
 use weightspill_learn::{Backend, Precision, Runner, Wanted, flat, run_rows};
 use weightspill_model::Link;
 use weightspill_model::checkpoint::Forgetful;
 use weightspill_vectors::schema::Training;
+
+use crate::settings::by_name;
 
 /// Of the largest expected value: for a forward pass, for steps of training, and for one gradient, in which a unit that
 /// lies within rounding of its kink counts wholly or not at all.
@@ -23,10 +24,6 @@ fn pattern(salt: usize, count: usize, factor: f32) -> Vec<f32> {
             .fold(place.wrapping_add((salt as u32).wrapping_mul(0x9e37_79b9)), mix)
     };
     (0..count as u32).map(|place| factor * ((bits(place) >> 8) as f32 / (1 << 23) as f32 - 1.0)).collect()
-}
-
-fn named<T: DeserializeOwned>(name: &str) -> Result<T, serde::de::value::Error> {
-    T::deserialize(name.into_deserializer())
 }
 
 fn compare(what: &str, found: &[f32], expected: &[f32], tolerance: f32) -> Result<()> {
@@ -53,7 +50,7 @@ pub fn check(vector: &Training, backend: &Backend) -> Result<()> {
         [rows, steps].iter().all(|count| (1..=MOST_ROWS_AND_STEPS).contains(count)),
         "it needs 1 to {MOST_ROWS_AND_STEPS} rows and steps"
     );
-    let blank = Architecture::usual(named(&vector.architecture)?).build(axes, outputs, Link::None)?;
+    let blank = Architecture::usual(by_name(&vector.architecture)?).build(axes, outputs, Link::None)?;
     let (mut graph, start, width) = (blank.clone(), Start::default(), blank.nodes[0].size());
     let variables = start.variables(&blank);
     for (index, (layer, weights)) in blank.trained().enumerate() {
@@ -74,7 +71,7 @@ pub fn check(vector: &Training, backend: &Backend) -> Result<()> {
     let slopes: Vec<f32> = (0..sampled).map(|index| slopes[index * slopes.len() / sampled]).collect();
     compare("gradient in the inputs", &slopes, &vector.input_gradient, TOLERANCES[2])?;
 
-    let loss = named(&vector.loss)?;
+    let loss = by_name(&vector.loss)?;
     let mark = |place: usize| {
         f32::from(if outputs == 1 { place % 2 == 1 } else { place / outputs % outputs == place % outputs })
     };
@@ -85,12 +82,12 @@ pub fn check(vector: &Training, backend: &Backend) -> Result<()> {
     };
     let examples = Examples { inputs, targets, axes: axes.clone(), outputs };
     let rule =
-        Rule { optimiser: named(&vector.optimiser)?, momentum: vector.momentum, weight_decay: vector.weight_decay };
+        Rule { optimiser: by_name(&vector.optimiser)?, momentum: vector.momentum, weight_decay: vector.weight_decay };
     let settings = Settings {
         loss,
         rule,
         rate: vector.rate,
-        schedule: named(&vector.schedule)?,
+        schedule: by_name(&vector.schedule)?,
         epochs: steps as u64,
         batch: rows,
         ..Settings::default()
