@@ -193,7 +193,7 @@ def write_onnx(model: Any, x: Array, float_path: Path, int8_path: Path) -> None:
 
     torch.onnx.export(model, (torch.tensor(x[:1]),), float_path, input_names=["x"], external_data=False, verbose=False)
 
-    class Rows(quantization.CalibrationDataReader):  # type: ignore[misc]
+    class Rows(quantization.CalibrationDataReader):
         remaining = ({"x": row[None]} for row in x[:300])
 
         def get_next(self) -> dict[str, Array] | None:
