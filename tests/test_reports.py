@@ -77,7 +77,7 @@ def test_the_page_works_offline_at_any_width(tmp_path, hostile, width):
 
 def test_names_stay_text_in_markdown_sarif_and_json(tmp_path, hostile):
     page = MarkdownIt().enable("table").render(run("audit", *hostile, "--format", "markdown", cwd=tmp_path).stdout)
-    assert not any(tag in page for tag in ("<script", "<img", "<a ", "<code", "<strong>d")) and page.count("<td>") == 12
+    assert not any(tag in page for tag in ("<script", "<img", "<a ", "<code", "<strong>d")) and page.count("<td>") == 16
     assert "=1+1 &lt;script&gt;alert(1)&lt;script&gt; &lt;img src=x&gt; | [a](b) `c` **d**.onnx" in page
 
     (sarif,) = json.loads(run("audit", *hostile, "--format", "sarif", cwd=tmp_path).stdout)["runs"]

@@ -70,7 +70,10 @@ def test_onnxruntime_gives_the_loss_that_training_reported(tmp_path, name):
     theirs = outputs(tmp_path / "model.onnx", rows)
     np.testing.assert_allclose(theirs, np.load(tmp_path / "ours.npy"), atol=1e-4)
     shares = theirs if np.allclose(theirs.sum(1), 1) else np.exp(theirs) / np.exp(theirs).sum(1, keepdims=True)
-    assert -np.log(shares[np.arange(len(labels)), labels]).mean() == pytest.approx(last, rel=1e-3)
+    losses = -np.log(shares[np.arange(len(labels)), labels])
+    if name == "signal.h5":  # It ends in a sigmoid for each class.
+        losses = -np.log(np.where(np.eye(3)[labels], theirs, 1 - theirs)).sum(1)
+    assert losses.mean() == pytest.approx(last, rel=1e-3)
     assert last != first
 
 

@@ -120,10 +120,11 @@ fn a_report_shows_training_images_only_when_asked() {
 #[test]
 fn what_the_attack_does_not_apply_to_is_named() {
     let folder = Folder::new();
-    for model in ["networks/digits_conv.tflite", "logistic.onnx"] {
+    for model in ["networks/digits_conv.tflite", "logistic.onnx", "mlp_classifier.onnx"] {
         assert_refused(&["reconstruct", model, "--out", &folder.path("out.npy")], &[model, "dense layers with ReLU"]);
     }
-    let finding = finding_of("reconstruction", &["mlp_classifier.onnx", "--train", "two.csv"]);
+    json(&["train", &folder.recipe("table", "two.csv", ["", "architecture = \"mlp\"", ""])]);
+    let finding = finding_of("reconstruction", &[&folder.path("table.onnx"), "--train", "two.csv"]);
     assert!(
         finding["verdict"] == "not-run" && finding["summary"].as_str().unwrap().contains("no images"),
         "{finding:#}"

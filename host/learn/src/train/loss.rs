@@ -8,6 +8,9 @@ use crate::operators::log_softmax;
 pub enum Loss {
     /// Of a softmax or, with one score, a sigmoid. The targets are probabilities.
     CrossEntropy,
+    /// Of a sigmoid on each score.
+    #[serde(skip)]
+    Sigmoids,
     /// The mean over the outputs too.
     Squared,
 }
@@ -25,7 +28,7 @@ impl Loss {
                 let logarithms = log_softmax(scores)?;
                 ((&logarithms * targets)?.neg()?, (logarithms.exp()? - targets)?)
             }
-            Self::CrossEntropy => {
+            Self::CrossEntropy | Self::Sigmoids => {
                 // Each side apart, so that a loss near zero keeps its digits.
                 let falling = (targets / (scores.exp()? + 1.0)?)?;
                 let rising = (targets.affine(-1.0, 1.0)? / (scores.neg()?.exp()? + 1.0)?)?;

@@ -28,7 +28,7 @@ impl Examples {
             .chunks_exact(self.outputs)
             .enumerate()
             .filter(|&(row, own)| class_of(own, 0.0) == class_of(self.target(row), 0.5));
-        let accuracy = (loss == Loss::CrossEntropy).then(|| right.count() as f64 / rows as f64);
+        let accuracy = (loss != Loss::Squared).then(|| right.count() as f64 / rows as f64);
         let [scores, targets] = [scores, self.targets.clone()].map(|values| Backend::CPU.tensor(values, (rows, ())));
         let [total, _] = loss.evaluate(&scores?, &targets?, 1.0)?;
         Ok(Score { rows, loss: f64::from(total.to_scalar::<f32>()?) / rows as f64, accuracy })

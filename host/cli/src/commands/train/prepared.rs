@@ -101,6 +101,11 @@ impl Prepared {
         }
         holdout.iter_mut().chain([&mut train]).for_each(|own| scaling.apply(&mut own.inputs));
         let graph = built.or(graph).expect("the recipe has one or the other");
+        let loss = if loss == Loss::CrossEntropy && graph.link().0 == Link::Sigmoid && train.outputs > 1 {
+            Loss::Sigmoids
+        } else {
+            loss
+        };
         Ok(Self { graph, loss, scaling, train, holdout, labels: rows.labels, label_names: rows.label_names })
     }
 }
