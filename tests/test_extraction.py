@@ -64,13 +64,14 @@ def test_a_trained_network_is_copied_in_a_box_and_gives_up_its_weight_decay(tmp_
     # L-BFGS ends elsewhere on another processor, and may leave a unit that switches only in a far corner of the box.
     assert report["max_relative_error"] < 1e-8 and report["exact"] == (report["edge_error"] < 3e-8)
     assert int((tmp_path / "count").read_text()) == report["queries"] + report["verification_queries"]
-    assert np.abs(run_copy(tmp_path / "copy.onnx", x) - model.predict_proba(x)).max() < 1e-8
+    error = np.abs(run_copy(tmp_path / "copy.onnx", x) - model.predict_proba(x)).max()
+    assert error < (1e-8 if report["exact"] else 1e-3)
 
     # Units that are always on in the box can be told apart only outside it.
     victim.box = None
     report = through(tmp_path, victim, "gradient", *flags, "--train", tmp_path / "train.npz")
     decay = report["findings"][0]["details"]["parameters"]["pytorch"]["weight_decay"]
-    assert decay["estimate"] == pytest.approx(0.5 / len(x), rel=0.1)
+    assert report["exact"] and decay["estimate"] == pytest.approx(0.5 / len(x), rel=0.1)
 
 
 def test_audit_reads_c_from_predictions_alone(tmp_path):

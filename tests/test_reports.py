@@ -84,6 +84,7 @@ def test_names_stay_text_in_markdown_sarif_and_json(tmp_path, hostile):
     assert [(one["ruleId"], one["level"]) for one in sarif["results"]] == [
         ("hyperparameters", "error"),
         ("extraction", "warning"),
+        ("reconstruction", "note"),
     ]
     uri = sarif["results"][0]["locations"][0]["physicalLocation"]["artifactLocation"]["uri"]
     assert unquote(uri) == hostile[0] and not set(uri) & set(" <>[]")
