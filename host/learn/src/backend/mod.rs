@@ -39,7 +39,9 @@ impl Backend {
     }
 
     fn gpu(name: &'static str, opened: Option<Result<Device>>) -> crate::Result<Self> {
-        let device = opened.ok_or(Error::NotBuilt(name))?.map_err(|error| Error::NoGpu(name, error.to_string()))?;
+        let device = opened
+            .ok_or(Error::NotBuilt(name))?
+            .map_err(|error| Error::NoGpu(name, error.to_string().lines().take(1).collect()))?;
         Ok(Self { device, has_kernels: false })
     }
 
