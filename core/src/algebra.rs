@@ -139,6 +139,11 @@ pub fn first_largest<T: Real>(values: &[T]) -> usize {
     (0..values.len()).reduce(|best, next| if values[next] > values[best] { next } else { best }).unwrap_or(0)
 }
 
+/// The class that a row of scores stands for. A single score stands for the second class above `middle`.
+pub fn class_of<T: Real>(row: &[T], middle: T) -> usize {
+    if let [only] = row { usize::from(*only > middle) } else { first_largest(row) }
+}
+
 /// Solves `factor · x = values` in place, for a lower triangle.
 pub fn solve_lower<T: Real>(factor: Matrix<T>, values: &mut [T]) {
     for index in 0..values.len() {

@@ -24,6 +24,11 @@ impl Random {
         self.source.u32(..limit as u32) as usize
     }
 
+    /// Puts the items in a uniformly random order.
+    pub fn shuffle<T>(&mut self, items: &mut [T]) {
+        (1..items.len()).rev().for_each(|last| items.swap(last, self.below(last + 1)));
+    }
+
     /// Uniform from -1 to 1.
     pub fn signed<T: Real>(&mut self) -> T {
         T::of_single(2.0 * self.source.f32() - 1.0)

@@ -41,3 +41,8 @@ pub fn duration(seconds: f64) -> String {
     let (size, unit) = units.into_iter().find(|(size, _)| seconds >= 2.0 * size).unwrap_or((1.0, "seconds"));
     format!("{} {unit}", rounded(seconds / size, 2, f64::round))
 }
+
+/// A share, as `12.3%`; small ones get a second decimal.
+pub fn percent(share: f64) -> String {
+    format!("{:.*}%", if share != 0.0 && share.abs() < 0.01 { 2 } else { 1 }, 100.0 * share)
+}

@@ -2,7 +2,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::chart::Chart;
-use crate::{disclosure, extraction, hyperparameters, reconstruction};
+use crate::{disclosure, extraction, hyperparameters, membership, poisoning, reconstruction};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -10,11 +10,20 @@ pub enum Check {
     Hyperparameters,
     Disclosure,
     Extraction,
+    Membership,
     Reconstruction,
+    Poisoning,
 }
 
 impl Check {
-    pub const ALL: [Self; 4] = [Self::Hyperparameters, Self::Disclosure, Self::Extraction, Self::Reconstruction];
+    pub const ALL: [Self; 6] = [
+        Self::Hyperparameters,
+        Self::Disclosure,
+        Self::Extraction,
+        Self::Membership,
+        Self::Reconstruction,
+        Self::Poisoning,
+    ];
 }
 
 impl From<Check> for &str {
@@ -23,6 +32,8 @@ impl From<Check> for &str {
             Check::Hyperparameters => "hyperparameters",
             Check::Disclosure => "disclosure",
             Check::Extraction => "extraction",
+            Check::Membership => "membership",
+            Check::Poisoning => "poisoning",
             Check::Reconstruction => "reconstruction",
         }
     }
@@ -78,5 +89,7 @@ pub enum Details {
     Hyperparameters(hyperparameters::Details),
     Disclosure(disclosure::Details),
     Extraction(extraction::Details),
+    Membership(membership::Details),
     Reconstruction(reconstruction::Details),
+    Poisoning(poisoning::Details),
 }

@@ -8,7 +8,10 @@ mod figures;
 mod finding;
 pub mod harden;
 pub mod hyperparameters;
+pub mod membership;
+pub mod poisoning;
 pub mod reconstruction;
+mod statistics;
 
-pub use figures::{count, duration, figure, figure_with_interval};
+pub use figures::{count, duration, figure, figure_with_interval, percent};
 pub use finding::{Check, Details, Finding, Verdict};

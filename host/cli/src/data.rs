@@ -10,7 +10,9 @@ use serde::Serialize;
 use weightspill_audit::data_fit::DataFit;
 use weightspill_audit::hyperparameters::Training;
 use weightspill_formats::read_tables;
-use weightspill_model::{Binding, Dataset, Model, Table, Task, Windows, bind_labelled};
+use weightspill_model::{
+    BindError, BindProblem, Binding, Dataset, Labels, Model, Table, Task, Windows, bind_labelled, stand_in_for,
+};
 
 use crate::values;
 
@@ -26,6 +28,9 @@ pub struct Columns {
     /// Columns that the model does not take, such as an ID
     #[arg(long, value_name = "COLUMN,…", value_delimiter = ',')]
     ignore: Vec<String>,
+    /// The person or recording of each row, which is then the unit of membership's intervals and splits [default: with --window, each unbroken run]
+    #[arg(long, value_name = "COLUMN")]
+    group: Option<String>,
     /// The labels in the order of the model's outputs [default: the model's own, else sorted]
     #[arg(long, value_name = "LABEL,…", value_delimiter = ',', allow_hyphen_values = true)]
     classes: Vec<String>,
@@ -61,9 +66,24 @@ impl Columns {
             labels: self.label.clone(),
             weight: self.weight.clone(),
             ignored: self.ignore.clone(),
+            group: self.group.clone(),
             windows: self.window.map(windows),
             rescaling,
         }
+    }
+
+    /// The names of the arrays that it needs besides the inputs.
+    fn arrays(&self) -> Vec<&str> {
+        let mut names: Vec<&str> = self
+            .label
+            .iter()
+            .chain(&self.weight)
+            .chain(&self.recording)
+            .chain(&self.group)
+            .map(String::as_str)
+            .collect();
+        names.dedup();
+        names
     }
 
     /// Reads each list of files, and tells the model what only the data and the flags say: its classes, and for a
@@ -77,8 +97,7 @@ impl Columns {
                 model.class_count()
             ),
         }
-        let arrays: Vec<&str> =
-            self.label.iter().chain(&self.weight).chain(&self.recording).map(String::as_str).collect();
+        let arrays = self.arrays();
         let (width, mut tables) = (model.inputs.len(), [const { Vec::new() }; N]);
         for (tables, paths) in tables.iter_mut().zip(lists) {
             *tables = read_tables(paths, width, &arrays)?;
@@ -124,9 +143,50 @@ impl Scored {
     }
 }
 
+/// Says how to ask for a regression, where the labels look like one's.
+pub fn hinted(error: BindError, for_regression: &str) -> anyhow::Error {
+    match error.problem {
+        BindProblem::ContinuousLabel(_) | BindProblem::OtherClasses { .. } => {
+            anyhow::anyhow!("{error}. {for_regression}")
+        }
+        _ => error.into(),
+    }
+}
+
 impl Labelled {
     pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
         self.train.iter().chain(&self.holdout)
+    }
+
+    pub fn both(&self) -> bool {
+        !self.train.is_empty() && !self.holdout.is_empty()
+    }
+
+    /// A model that is still to be trained, with the sizes and the classes of the training rows.
+    pub fn stand_in(&self, classifies: bool, for_regression: &str) -> Result<Model> {
+        let tables = read_tables(&self.train, 0, &self.columns.arrays())?;
+        stand_in_for(&tables, &self.columns.binding(), classifies).map_err(|error| hinted(error, for_regression))
+    }
+
+    /// How many columns of the first held-out file are no label.
+    pub fn columns_of_first(&self) -> Result<usize> {
+        let tables = read_tables(&self.holdout[..1], 0, &self.columns.arrays())?;
+        Ok(stand_in_for(&tables, &self.columns.binding(), false)?.inputs.len())
+    }
+
+    /// The rows of other files, bound as the held-out ones are.
+    pub fn read_more(&self, model: &Model, paths: &[PathBuf], labels: &Labels) -> Result<Option<Dataset>> {
+        let read = || {
+            self.bind_unweighted(model, read_tables(paths, model.inputs.len(), &self.columns.arrays())?, Some(labels))
+        };
+        (!paths.is_empty()).then(read).transpose()
+    }
+
+    /// Rows that did not train the model need no weights, and may or may not have that column.
+    fn bind_unweighted(&self, model: &Model, tables: Vec<Table>, labels: Option<&Labels>) -> Result<Dataset> {
+        let binding = self.columns.binding();
+        let weight = binding.weight.clone().filter(|name| tables[0].has_column(name));
+        Ok(bind_labelled(model, tables, &Binding { weight, ..binding }, labels)?)
     }
 
     /// The training rows and the held-out ones. Only a file's model can score them.
@@ -144,14 +204,7 @@ impl Labelled {
             .then(|| scored(bind_labelled(model, train, &binding, None)?, &self.train, DataFit::of_training));
         let train = train.transpose()?;
         let holdout = (!holdout.is_empty()).then(|| {
-            // Held-out rows need no training weights, and may or may not have that column.
-            let weight = binding.weight.clone().filter(|name| holdout[0].has_column(name));
-            let data = bind_labelled(
-                model,
-                holdout,
-                &Binding { weight, ..binding },
-                train.as_ref().map(|train| &train.data.labels),
-            )?;
+            let data = self.bind_unweighted(model, holdout, train.as_ref().map(|train| &train.data.labels))?;
             scored(data, &self.holdout, DataFit::of_holdout)
         });
         let holdout = holdout.transpose()?;

@@ -1,7 +1,10 @@
 //! A finding as labelled lines.
 
 use weightspill_audit::extraction::{self, Extraction};
-use weightspill_audit::{Details, Finding, Verdict, count, figure_with_interval, hyperparameters, reconstruction};
+use weightspill_audit::{
+    Details, Finding, Verdict, count, figure_with_interval, hyperparameters, membership, percent, poisoning,
+    reconstruction,
+};
 
 use crate::output::Page;
 
@@ -24,6 +27,8 @@ pub fn evidence(finding: &Finding) -> Lines {
         Details::Hyperparameters(details) => of_hyperparameters(details, &finding.summary),
         Details::Extraction(details) => of_extraction(details),
         Details::Reconstruction(details) if finding.verdict != Verdict::NotRun => of_reconstruction(details),
+        Details::Membership(details) => of_membership(details),
+        Details::Poisoning(details) => of_poisoning(details),
         Details::Disclosure(_) | Details::Reconstruction(_) => Vec::new(),
     });
     if finding.verdict != Verdict::NotRun {
@@ -82,6 +87,69 @@ fn of_reconstruction(details: &reconstruction::Details) -> Lines {
     ];
     lines.extend((!rows.is_empty()).then(|| ("best rows", rows.join(", "))));
     lines
+}
+
+fn of_membership(details: &membership::Details) -> Lines {
+    let Some(target) = details.target else { return Vec::new() };
+    let groups =
+        details.groups.map_or(String::new(), |[inside, outside]| format!(", in {inside} and {outside} groups"));
+    let [members, others] = [details.members, details.non_members].map(|rows| count(rows as u64));
+    let mut lines =
+        vec![("records", format!("{members} members and {others} others{groups}")), ("target", target.to_string())];
+    lines.extend(
+        details.shadows.iter().map(|own| ("shadows", format!("{}; {}, {}", own.performance, own.count, own.training))),
+    );
+    let mut shown: Vec<(Vec<&str>, String)> = Vec::new();
+    for membership::Attack { name, figures, .. } in &details.attacks {
+        let rate = |rate: &membership::Rate| {
+            let found = rate.tpr.zip(rate.tpr_low.zip(rate.tpr_high));
+            let found =
+                found.map(|(tpr, (low, high))| format!("{} ({} to {})", percent(tpr), percent(low), percent(high)));
+            format!("; at {}% FPR {}", 100.0 * rate.fpr, found.as_deref().unwrap_or("not measurable"))
+        };
+        let words = format!(
+            "AUC {:.3} ({:.3} to {:.3}); advantage {} ({} to {}){}",
+            figures.auc,
+            figures.auc_low,
+            figures.auc_high,
+            percent(figures.advantage),
+            percent(figures.advantage_low),
+            percent(figures.advantage_high),
+            figures.tpr_at_fpr.iter().map(rate).collect::<String>()
+        );
+        // Attacks that rank the records alike share a line.
+        match shown.iter_mut().find(|own| own.1 == words) {
+            Some(own) => own.0.push(name),
+            None => shown.push((vec![name], words)),
+        }
+    }
+    lines.extend(shown.into_iter().map(|(names, words)| ("attack", format!("{}: {words}", names.join(", ")))));
+    let unmeasured = details.attacks.iter().filter(|own| own.name.ends_with("loss")).filter_map(|attack| {
+        let rate = attack.figures.tpr_at_fpr.iter().find(|rate| rate.tpr.is_none())?;
+        Some(format!("{} at {}% FPR: {}", attack.name, 100.0 * rate.fpr, rate.not_measurable.as_ref()?))
+    });
+    lines.extend(
+        Some(unmeasured.collect::<Vec<_>>().join("; ")).filter(|own| !own.is_empty()).map(|own| ("unmeasured", own)),
+    );
+    lines.extend(details.most_exposed.iter().map(|own| {
+        let rows: Vec<String> = own.rows.iter().map(usize::to_string).collect();
+        ("exposed", format!("training rows {}, by the {} attack", rows.join(", "), own.attack))
+    }));
+    lines
+}
+
+fn of_poisoning(details: &poisoning::Details) -> Lines {
+    let robust = details.robust.iter().map(|own| {
+        let names = own.parameters.keys().map(|framework| format!("{framework} {}", own.named(framework)));
+        ("learnt", format!("{}: {}", names.collect::<Vec<_>>().join(", "), own.errors()))
+    });
+    robust
+        .chain(
+            details
+                .flipped_error
+                .map(|error| ("baseline", format!("flipping as many labels gives {}", percent(error)))),
+        )
+        .collect()
 }
 
 pub fn write_measures(label: &str, extraction: &Extraction, page: &mut Page) {

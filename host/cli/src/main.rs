@@ -15,7 +15,9 @@ mod policy;
 mod progress;
 mod render;
 mod settings;
+mod shadows;
 mod shape;
+mod shards;
 mod subject;
 mod values;
 mod victim;
@@ -72,6 +74,8 @@ enum Command {
     Init(commands::setup::Init),
     /// Show a model file's format, hash, layers and storage
     Inspect(commands::inspect::Arguments),
+    /// Show the worst that a share of bad training rows can do, and the penalty that holds up
+    Poison(Box<commands::poison::Arguments>),
     /// Write the model's outputs, to confirm that it is read as its runtime reads it
     Predict(Box<commands::predict::Arguments>),
     /// Rebuild training images from a network's weights alone
@@ -101,6 +105,7 @@ fn run(Cli { command, format, seed, backend }: Cli) -> anyhow::Result<bool> {
         Command::Extract(arguments) => commands::extract::run(&arguments, format, seed, backend),
         Command::Harden(arguments) => commands::harden::run(&arguments, format, seed, backend),
         Command::Inspect(arguments) => commands::inspect::run(&arguments, format),
+        Command::Poison(arguments) => commands::poison::run(&arguments, format, seed),
         Command::Predict(arguments) => commands::predict::run(&arguments, format),
         Command::Reconstruct(arguments) => commands::reconstruct::run(&arguments, format, seed, backend),
         Command::Reproduce(arguments) => commands::reproduce::run(&arguments, format, seed, backend),

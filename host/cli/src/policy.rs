@@ -7,7 +7,7 @@ use clap::Args;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weightspill_audit::hyperparameters::Lines;
-use weightspill_audit::{Check, Finding, Verdict, extraction, reconstruction};
+use weightspill_audit::{Check, Finding, Verdict, extraction, membership, poisoning, reconstruction};
 
 use crate::render::Audit;
 use crate::subject::Origin;
@@ -54,7 +54,9 @@ pub struct Policy {
     pub deny: Vec<Check>,
     hyperparameters: Hyperparameters,
     extraction: Extraction,
+    membership: Membership,
     reconstruction: Reconstruction,
+    poisoning: Poisoning,
     #[serde(rename = "exception")]
     exceptions: Vec<Exception>,
 }
@@ -77,6 +79,21 @@ struct Extraction {
 #[serde(default, deny_unknown_fields)]
 struct Reconstruction {
     leaks_above_ssim: Option<Within<0, 1>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Membership {
+    leaks_above_auc: Option<toml::Spanned<Within<0, 1>>>,
+    leaks_above_tpr_percent: Option<toml::Spanned<Within<0, 100>>>,
+    at_fpr_percent: Option<toml::Spanned<Within<0, 50>>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Poisoning {
+    share_percent: Option<Within<0, 50>>,
+    leaks_at_error_points: Option<Within<0, 100>>,
 }
 
 /// It holds whatever the verdict. One for `inconclusive` alone would let a model pass on less data.
@@ -135,6 +152,22 @@ impl PolicyFlag {
                 )
             ));
         }
+        let (lines, own) = (policy.membership_lines(), &policy.membership);
+        if lines.auc <= 0.5 {
+            bail!(file.error(
+                own.leaks_above_auc.as_ref().map(toml::Spanned::span),
+                "guessing has an AUC of 0.5, so this must be above that"
+            ));
+        }
+        if lines.tpr <= lines.fpr {
+            let span = own
+                .leaks_above_tpr_percent
+                .as_ref()
+                .map(toml::Spanned::span)
+                .or(own.at_fpr_percent.as_ref().map(toml::Spanned::span));
+            let [tpr, fpr] = [lines.tpr, lines.fpr].map(weightspill_audit::percent);
+            bail!(file.error(span, &format!("these are percentages, and {tpr} of members at {fpr} false positives is no more than guessing finds")));
+        }
         Ok(policy)
     }
 }
@@ -158,6 +191,23 @@ impl Policy {
 
     pub fn least_agreement(&self) -> f64 {
         self.extraction.leaks_at_agreement_percent.map_or(extraction::USUAL_AGREEMENT, |percent| percent.0 / 100.0)
+    }
+
+    pub fn membership_lines(&self) -> membership::Lines {
+        let (Membership { leaks_above_auc, leaks_above_tpr_percent, at_fpr_percent }, usual) =
+            (&self.membership, membership::Lines::USUAL);
+        membership::Lines {
+            auc: leaks_above_auc.as_ref().map_or(usual.auc, |own| own.get_ref().0),
+            tpr: leaks_above_tpr_percent.as_ref().map_or(usual.tpr, |own| own.get_ref().0 / 100.0),
+            fpr: at_fpr_percent.as_ref().map_or(usual.fpr, |own| own.get_ref().0 / 100.0),
+        }
+    }
+
+    pub fn poisoning_lines(&self) -> poisoning::Lines {
+        poisoning::Lines {
+            share: self.poisoning.share_percent.map_or(poisoning::Lines::USUAL.share, |own| own.0 / 100.0),
+            rise: self.poisoning.leaks_at_error_points.map_or(poisoning::Lines::USUAL.rise, |own| own.0 / 100.0),
+        }
     }
 
     pub fn least_ssim(&self) -> f64 {

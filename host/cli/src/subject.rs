@@ -11,7 +11,7 @@ use weightspill_core::extract::{Interface, Oracle};
 use weightspill_device::boards::Build;
 use weightspill_device::{ChildOracle, Device, DeviceError, Logs, Loopback};
 use weightspill_formats::FoundModel;
-use weightspill_model::{Model, Written};
+use weightspill_model::{Model, Task, Written};
 
 use crate::board::DeviceFlags;
 use crate::guard::GuardFlags;
@@ -37,8 +37,19 @@ pub struct Subject {
 #[serde(untagged)]
 pub enum Origin {
     File(Source),
-    Command { command: String, format: &'static str },
-    Device { device: String, board: String, format: &'static str },
+    Command {
+        command: String,
+        format: &'static str,
+    },
+    Device {
+        device: String,
+        board: String,
+        format: &'static str,
+    },
+    /// The data holds a model's outputs.
+    Scores {
+        format: &'static str,
+    },
 }
 
 pub struct Opened {
@@ -50,6 +61,13 @@ pub struct Opened {
 }
 
 impl Opened {
+    /// For rows that hold this many outputs of some classifier.
+    pub fn of_scores(outputs: usize) -> Self {
+        let model = Model::stand_in(outputs, outputs, Vec::new());
+        let model = Ok(Model { task: Task::Classes(model.numbered_classes()), ..model });
+        Self { origin: Origin::Scores { format: "scores" }, model, written: Vec::new(), remote: None }
+    }
+
     pub fn of_file(source: Source, FoundModel { model, written, .. }: FoundModel) -> Self {
         Self { origin: Origin::File(source), model, written, remote: None }
     }
@@ -61,6 +79,7 @@ impl Origin {
             Self::File(source) => source.path.clone(),
             Self::Command { command, .. } => format!("--oracle-command {command:?}"),
             Self::Device { device, .. } => device.clone(),
+            Self::Scores { .. } => "--scores".to_owned(),
         }
     }
 }
@@ -79,6 +98,11 @@ impl weightspill_core::wire::Board for Twin {
 impl Subject {
     pub fn file(&self) -> Option<&ModelChoice> {
         self.file.as_ref()
+    }
+
+    /// Whether its answers come from anything but a file, run as it is.
+    pub fn is_asked(&self) -> bool {
+        self.oracle_command.is_some() || self.device.device.is_some() || self.guard.given().is_some()
     }
 
     pub fn open(&self, seed: u64) -> Result<Opened> {

@@ -7,7 +7,7 @@ use weightspill_core::extract::{Access, Interface, Oracle};
 use weightspill_core::wire::Fault;
 use weightspill_device::{ChildError, ChildOracle, Device, DeviceError};
 use weightspill_learn::ModelOracle;
-use weightspill_model::{Dataset, InputKind, Labels, Link, Model, Task};
+use weightspill_model::{BLOCK_ROWS, Dataset, InputKind, Labels, Link, Model, Task};
 use weightspill_solve::Faer;
 
 use crate::guard::key_of_seed;
@@ -80,6 +80,30 @@ impl<'a> Victim<'a> {
         matches!(&self.target, Target::Child(child) if child.classifies())
             || matches!(model.task, Task::Classes(_))
             || data.is_some_and(|data| matches!(data.labels, Labels::Classes(_)))
+    }
+
+    /// What an attacker is answered for these rows. The inner error is why it is not.
+    pub fn answers(&mut self, data: &Dataset) -> Result<Result<Vec<f64>, String>> {
+        use extraction::Victim;
+        // It refuses rows that lie out of bounds by more than rounding.
+        self.real_rows(Some(data))?;
+        let offered = self.offered();
+        let Some(access) = [Access::Value, Access::Label].into_iter().find(|&own| offered.allows(own)) else {
+            return Ok(Err("it gives no outputs to attack".to_owned()));
+        };
+        let oracle = self.attackers(access);
+        let Interface { inputs, outputs, bounds: [low, high], .. } = oracle.interface();
+        let mut answers = vec![0.0; data.rows() * outputs];
+        let asked = answers.chunks_mut(BLOCK_ROWS * outputs).enumerate().try_for_each(|(block, answers)| {
+            let points: Vec<f64> =
+                data.block(block).flat_map(|row| &row[..inputs]).map(|value| value.clamp(low, high)).collect();
+            oracle.ask(&points, answers, None)
+        });
+        match (asked, self.take_failure()) {
+            (Ok(()), _) => Ok(Ok(answers)),
+            (_, Some(Failure { message, is_unoffered: false })) => bail!(message),
+            (Err(refusal), _) => Ok(Err(format!("not every record was answered, as {refusal}"))),
+        }
     }
 
     /// The inputs of an even sample of the rows, end to end. Rows with a missing value are left out.

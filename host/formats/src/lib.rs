@@ -38,6 +38,6 @@ pub use error::{FileError, Problem};
 pub use images::encode_png;
 pub use model_file::{Format, FoundModel, ModelFile, hash_file, read_models};
 pub use onnx::writer::ReluStack;
-pub use output::{check_output, finish_writing, write_bytes, write_graph, write_npy, write_onnx};
+pub use output::{check_output, finish_writing, write_bytes, write_csv, write_graph, write_npy, write_onnx};
 pub use rewrite::{Original, Rewritten, Strip};
 pub use settings::{read_secret, read_text};

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use npyz::WriterBuilder;
+use weightspill_model::Cell;
 use weightspill_model::graph::Graph;
 
 use crate::onnx::writer::{ReluStack, encode};
@@ -34,6 +35,26 @@ pub fn write_onnx(path: &Path, inputs: &[&Path], stack: &ReluStack) -> Result<()
 /// Writes a network in floats as ONNX, likewise.
 pub fn write_graph(path: &Path, inputs: &[&Path], graph: &Graph) -> Result<(), FileError> {
     write_bytes(path, inputs, &crate::onnx::export::encode(graph))
+}
+
+/// Writes rows as CSV, likewise. Text that a spreadsheet would run as a formula gets an apostrophe in front.
+pub fn write_csv<'a>(
+    path: &Path,
+    inputs: &[&Path],
+    rows: impl IntoIterator<Item = Vec<Cell<'a>>>,
+) -> Result<(), FileError> {
+    let spelt = |cell: Cell| match cell {
+        Cell::Text(text) if text.starts_with(['=', '+', '-', '@', '\t', '\r']) && text.parse::<f64>().is_err() => {
+            format!("'{text}")
+        }
+        Cell::Number(value) if value != 0.0 && !(1e-5..1e16).contains(&value.abs()) => format!("{value:e}"),
+        _ => cell.to_string(),
+    };
+    write_atomically(path, inputs, |out| {
+        let mut writer = simd_csv::Writer::from_writer(out);
+        rows.into_iter().try_for_each(|row| writer.write_record(row.into_iter().map(spelt)))?;
+        writer.flush()
+    })
 }
 
 /// Writes any bytes, likewise.

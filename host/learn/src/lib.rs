@@ -12,6 +12,7 @@ mod oracle;
 mod outputs;
 pub mod reconstruct;
 mod runner;
+pub mod shards;
 pub mod stationarity;
 pub mod train;
 
@@ -19,7 +20,7 @@ pub use backend::{Backend, flat};
 pub use candle_core::Tensor;
 pub use key::Key;
 pub use oracle::ModelOracle;
-pub use outputs::{Outputs, evaluate, evaluate_node, run_rows};
+pub use outputs::{Outputs, evaluate, evaluate_node, finish_scores, last_features, run_rows};
 pub use runner::{Precision, Runner, Tape, Wanted};
 
 #[derive(Debug, thiserror::Error)]
@@ -38,6 +39,10 @@ pub enum Error {
     TooLarge { needed: f64, held: f64 },
     #[error("training diverged by step {0}: the loss is {1:.3e}; lower the rate, or normalise the data")]
     Diverged(u64, f32),
+    #[error("{0} needs {1}")]
+    DefenceNeeds(&'static str, &'static str),
+    #[error("{0}")]
+    Shard(Box<dyn std::error::Error + Send + Sync>),
     #[error("{0}")]
     Store(weightspill_model::checkpoint::StoreError),
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use candle_core::Tensor;
 use rayon::prelude::*;
 use weightspill_core::algebra::Algebra;
-use weightspill_model::graph::{Graph, NodeId};
+use weightspill_model::graph::{Finish, Graph, NodeId};
 use weightspill_model::{Body, Dataset, Model};
 
 use crate::{Backend, Precision, Result, Runner, flat};
@@ -26,6 +26,35 @@ pub fn evaluate(algebra: impl Algebra<f64>, model: &Model, data: &Dataset, outpu
         (_, Outputs::Scores) => Ok(model.scores(algebra, data)?),
         (_, Outputs::Final) => Ok(model.predict(algebra, data)?),
     }
+}
+
+/// What the last layer sees; for a kernel model, what its kernel does. `None` if that layer is not a dense one.
+pub fn last_features(algebra: impl Algebra<f64>, model: &Model, data: &Dataset) -> Result<Option<Vec<f64>>> {
+    match &model.body {
+        Body::Graph(graph) => graph
+            .head()
+            .map(|head| evaluate_node(graph, graph.nodes[head].inputs[0], Precision::Float, model, data))
+            .transpose(),
+        Body::Network(_) => {
+            Ok(Some(model.body.last_inputs(algebra, model.all_features(data), model.features.width())?))
+        }
+        Body::Linear(_) | Body::Kernel(_) => Ok(Some(model.all_features(data))),
+    }
+}
+
+/// From [`Outputs::Scores`] for this data to [`Outputs::Final`].
+pub fn finish_scores(model: &Model, data: &Dataset, scores: &[f64]) -> Result<Vec<f64>> {
+    let (width, mut outputs) = (model.body.outputs(), Vec::new());
+    let Body::Graph(graph) = &model.body else {
+        model.outputs.evaluate(scores.chunks_exact(width), &mut outputs);
+        return Ok(outputs);
+    };
+    let Some(mut link) = graph.after(graph.link().1).filter(|_| graph.link().1 != graph.output()) else {
+        return Ok(scores.to_vec());
+    };
+    link.nodes[0].finish = Finish::NONE;
+    let taker = Model::stand_in(width, 1, Vec::new());
+    evaluate_node(&link, link.output(), Precision::Device, &taker, &data.with_inputs(scores))
 }
 
 /// One node's values for each row of data, in a graph that takes `model`'s features.

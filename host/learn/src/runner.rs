@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 
 use candle_core::{Result, Shape, Tensor};
+use weightspill_core::Random;
 use weightspill_model::graph::{Finish, Graph, NodeId, Op};
 
 use crate::backend::{Backend, fuse};
@@ -38,6 +39,8 @@ pub struct Runner<'a> {
     last_uses: Vec<NodeId>,
     /// For each layer with no variables.
     packed: Vec<OnceLock<Packed>>,
+    /// The share of each later dense layer's inputs that a recorded run drops, and what chooses them.
+    pub(crate) dropout: Option<(f32, Random)>,
 }
 
 /// Sees each layer's inputs.
@@ -79,6 +82,7 @@ impl<'a> Runner<'a> {
             is_variable: vec![false; count],
             last_uses,
             packed: (0..count).map(|_| OnceLock::new()).collect(),
+            dropout: None,
         })
     }
 
@@ -105,14 +109,14 @@ impl<'a> Runner<'a> {
         let in_variables = matches!(wanted, Wanted::Variables | Wanted::Training);
         let mut is_tracked: Vec<bool> = self.is_variable.iter().map(|&own| own && in_variables).collect();
         (values[0], is_tracked[0]) = (Some(rows.clone()), wanted == Wanted::Inputs);
-        let (mut steps, mut moments) = (Vec::new(), Vec::new());
+        let (mut steps, mut moments, mut dropout) = (Vec::new(), Vec::new(), self.dropout.clone());
         for (id, node) in graph.nodes[..=last].iter().enumerate().filter(|&(id, _)| self.constants[id].is_none()) {
             let sources = if node.op == Op::Input { &[0] } else { &node.inputs[..] };
             let finish =
                 if self.precision == Precision::Device { node.finish.clone() } else { node.finish.unquantised() };
             let is_fixed =
                 backend.has_kernels() && node.op.is_layer() && !sources.iter().any(|&own| self.is_variable[own]);
-            let call = Call {
+            let mut call = Call {
                 backend,
                 graph,
                 node,
@@ -124,7 +128,10 @@ impl<'a> Runner<'a> {
                 normalises: wanted == Wanted::Training,
             };
             observer.iter_mut().filter(|_| node.op.is_layer()).try_for_each(|observe| observe(id, &call.inputs[0]))?;
-            let Done { results, pull_back, moments: own } = call.run()?;
+            let Done { results, pull_back, moments: own } = match &mut dropout {
+                Some((share, random)) if node.op == Op::Dense && call.wanted[0] => call.with_dropout(*share, random),
+                _ => call.run(),
+            }?;
             let results = results.reshape([&[count], &node.shape[..]].concat())?;
             moments.extend(own.map(|own| (id, own)));
             if call.wanted.contains(&true) {

@@ -4,6 +4,7 @@ use std::fmt;
 
 use weightspill_core::defend::Rounding;
 
+use crate::graph::Graph;
 use crate::{Body, Layer};
 
 #[derive(Clone, Debug)]
@@ -12,6 +13,8 @@ pub enum Change {
     Round(Grid),
     /// Another kernel machine, or another [`Body::head`] as a linear model.
     Refit(Body),
+    /// [`Body::graph`], with other values in its layers.
+    Retrain(Graph),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -16,6 +16,11 @@ pub trait Store: Sync {
     fn save(&self, key: &str, checkpoint: &Checkpoint) -> Result<(), StoreError>;
     /// How long work may run between saves.
     fn interval(&self) -> Duration;
+
+    /// Whether work is due to be saved, this long after its last save. Finished work is saved unless it was quick.
+    fn is_due(&self, unsaved: Duration, is_finished: bool) -> bool {
+        unsaved >= self.interval() / if is_finished { 30 } else { 1 }
+    }
 }
 
 /// Keeps nothing.

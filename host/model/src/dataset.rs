@@ -1,5 +1,6 @@
 use rayon::prelude::*;
 use weightspill_core::hyper::Block;
+use xxhash_rust::xxh3::xxh3_64;
 
 /// Rows are always worked on in blocks of this many, so that sums do not depend on the file or the threads.
 pub const BLOCK_ROWS: usize = 256;
@@ -12,6 +13,10 @@ pub struct Dataset {
     pub labels: Labels,
     /// The label columns' names.
     pub label_names: Vec<String>,
+    /// For each row, a hash of the person or recording that it belongs to; empty where rows stand alone.
+    pub groups: Vec<u64>,
+    /// The first file's inputs and labels in its own order: each one's place in a row, and its name under a header.
+    pub columns: Vec<(usize, Option<String>)>,
     pub(crate) weighted: bool,
     segments: Vec<Vec<f64>>,
     /// The first row of each segment, and then the number of rows.
@@ -43,7 +48,8 @@ fn numbered(width: usize) -> Vec<String> {
 
 impl Dataset {
     pub(crate) fn new(input_titles: Vec<String>, labels: Labels, label_names: Vec<String>, weighted: bool) -> Self {
-        Self { input_titles, labels, label_names, weighted, segments: Vec::new(), starts: vec![0] }
+        let (groups, columns) = (Vec::new(), Vec::new());
+        Self { input_titles, labels, label_names, groups, columns, weighted, segments: Vec::new(), starts: vec![0] }
     }
 
     /// Rows that came from no file.
@@ -52,6 +58,13 @@ impl Dataset {
             Self::new(numbered(block.features.columns()), labels, vec!["target".to_owned()], !block.weights.is_empty());
         let row = |row| block.features.row(row).iter().chain(block.targets.row(row)).chain(block.weights.get(row));
         data.append((0..block.features.rows()).flat_map(row).copied().collect());
+        data
+    }
+
+    /// Rows with no labels.
+    pub fn of_inputs(inputs: Vec<f64>, width: usize) -> Self {
+        let mut data = Self::new(numbered(width), Labels::None, Vec::new(), false);
+        data.append(inputs);
         data
     }
 
@@ -125,11 +138,33 @@ impl Dataset {
 
     /// A copy of at most this many rows, evenly spread.
     pub fn sample(&self, rows: usize) -> Self {
-        let (mut sample, rows) = (self.without_rows(self.input_titles.clone()), rows.min(self.rows()));
-        sample.append(
-            (0..rows).flat_map(|index| self.rows_from(index * self.rows() / rows).take(1)).flatten().copied().collect(),
-        );
-        sample
+        let rows = rows.min(self.rows());
+        self.select(&(0..rows).map(|index| index * self.rows() / rows).collect::<Vec<_>>())
+    }
+
+    /// A copy of these rows.
+    pub fn select(&self, rows: &[usize]) -> Self {
+        let mut selected = self.without_rows(self.input_titles.clone());
+        selected.append(rows.iter().map(|&row| self.row(row)).collect::<Vec<_>>().concat());
+        selected.groups = rows.iter().filter_map(|&row| self.groups.get(row)).copied().collect();
+        selected
+    }
+
+    pub fn row(&self, row: usize) -> &[f64] {
+        self.rows_from(row).next().expect("the row exists")
+    }
+
+    /// For each row, a hash of its inputs and targets in single precision, in which the same row of two files agrees.
+    pub fn fingerprints(&self) -> Vec<u64> {
+        let (mut hashes, width) = (vec![0; self.rows()], self.input_titles.len() + self.labels.width());
+        hashes.par_chunks_mut(BLOCK_ROWS).enumerate().for_each(|(block, hashes)| {
+            let mut bytes = vec![[0; 4]; width];
+            for (hash, row) in hashes.iter_mut().zip(self.block(block)) {
+                bytes.iter_mut().zip(row).for_each(|(own, &value)| *own = (value as f32 + 0.0).to_le_bytes());
+                *hash = xxh3_64(bytes.as_flattened());
+            }
+        });
+        hashes
     }
 
     /// The same labels and weights, with other inputs for each row.

@@ -122,6 +122,16 @@ impl Body {
         }
     }
 
+    /// The same function as a graph, which only a graph's own link ends. A kernel model has none.
+    pub fn graph(&self) -> Option<Graph> {
+        match self {
+            Self::Graph(graph) => Some(graph.clone()),
+            Self::Network(network) => Graph::of_network(network).ok(),
+            Self::Linear(layer) => Graph::of_network(&Network::new(vec![layer.clone()], Vec::new())).ok(),
+            Self::Kernel(_) => None,
+        }
+    }
+
     /// The layer that gives the scores; an error for a graph.
     pub fn last_layer(&self) -> Result<&Layer> {
         self.layers().last().ok_or(Error::Shape)
@@ -261,6 +271,11 @@ impl Model {
             machine.supports = machine.supports().each_row().flat_map(padded).collect();
             (self.inputs, self.features) = (vec![Input::default(); width], Formulas::identity(width));
         }
+    }
+
+    /// The features of every row.
+    pub fn all_features(&self, data: &Dataset) -> Vec<f64> {
+        (0..data.block_count()).into_par_iter().map(|block| self.features_of(data, block)).collect::<Vec<_>>().concat()
     }
 
     /// The features of a block of rows.

@@ -2,6 +2,7 @@
 
 mod algebra;
 mod balance;
+pub mod bilevel;
 mod descent;
 mod hinge;
 mod interior;

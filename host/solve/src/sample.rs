@@ -46,10 +46,23 @@ impl Sample {
         Self { features, width: self.width, labels: self.labels.clone(), targets, weights }
     }
 
+    /// These rows and then the others.
+    pub fn joined(&self, others: &Self) -> Self {
+        let is_weighted = !(self.weights.is_empty() && others.weights.is_empty());
+        let weights = [self, others].into_iter().flat_map(|own| (0..own.rows()).map(|row| own.block().weight(row)));
+        Self {
+            features: [&self.features[..], &others.features].concat(),
+            targets: [&self.targets[..], &others.targets].concat(),
+            weights: weights.take_while(|_| is_weighted).collect(),
+            width: self.width,
+            labels: self.labels.clone(),
+        }
+    }
+
     /// The rows' places, in a random order.
     pub fn shuffled(&self, seed: u64) -> Vec<usize> {
-        let (mut order, mut random): (Vec<usize>, _) = ((0..self.rows()).collect(), Random::new(seed));
-        (1..order.len()).rev().for_each(|place| order.swap(place, random.below(place + 1)));
+        let mut order: Vec<usize> = (0..self.rows()).collect();
+        Random::new(seed).shuffle(&mut order);
         order
     }
 

@@ -32,7 +32,12 @@ impl Trainer {
         Self { loss, class_weights: Vec::new(), outputs, intercept, kernel: None, pairwise: false, tolerance: 1e-10 }
     }
 
-    fn problem<'a>(&'a self, sample: &'a Sample, strengths: [f64; 2], tilt: &'a [f64]) -> Problem<'a> {
+    /// The same with equal class weights, as other rows are scored.
+    pub(crate) fn unweighted(&self) -> Self {
+        Self { class_weights: Vec::new(), ..self.clone() }
+    }
+
+    pub(crate) fn problem<'a>(&'a self, sample: &'a Sample, strengths: [f64; 2], tilt: &'a [f64]) -> Problem<'a> {
         let classifies = matches!(sample.labels, Labels::Classes(_));
         let loss = RowLoss { loss: self.loss, classifies, class_weights: &self.class_weights, scale: 1.0 };
         Problem {

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use weightspill_core::algebra::class_of;
 use weightspill_formats::read_tables;
 use weightspill_learn::Backend;
-use weightspill_learn::train::{Architecture, Examples, Job, Normalise, Scaling, Settings, Start, class_of};
+use weightspill_learn::train::{Architecture, Examples, Job, Normalise, Scaling, Settings, Start};
 use weightspill_model::checkpoint::Store;
 use weightspill_model::graph::Graph;
 use weightspill_model::{Binding, Link, Model, Task, bind_labelled};
@@ -95,8 +96,7 @@ impl Bench<'_> {
         let (scaling, mut examples) = (Scaling::fit(&rows.inputs, &rows.axes, 1.0, normalise), rows.clone());
         scaling.apply(&mut examples.inputs);
         let graph = architecture.build(&rows.axes, rows.outputs, Link::None)?;
-        let trained =
-            Job { graph: &graph, start, settings, examples: &examples }.run(&[self.seed], self.backend, self.store)?;
+        let trained = Job::new(&graph, start, settings, &examples).run(&[self.seed], self.backend, self.store)?;
         Ok(trained[0].graph.with_scaling(&scaling.centres, &scaling.factors))
     }
 }

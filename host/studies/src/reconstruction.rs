@@ -3,9 +3,11 @@
 
 use weightspill_audit::chart::{Axis, Chart, Stroke};
 use weightspill_audit::reconstruction::{self, Images, USUAL_SSIM};
+use weightspill_core::algebra::class_of;
 use weightspill_learn::reconstruct::{Mlp, Plan, reconstruct};
+use weightspill_learn::shards::Shards;
 use weightspill_learn::train::{
-    Architecture, Biases, Examples, Family, Loss, Normalise, Optimiser, Rule, Settings, Start, class_of,
+    Architecture, Biases, Examples, Family, Loss, Normalise, Optimiser, Rule, Settings, Start,
 };
 use weightspill_model::{ImageShape, Model};
 
@@ -219,7 +221,7 @@ impl Variation {
         let plan = Plan { shape: Some(shape), seed, ..plan };
         let finding = reconstruction::judge(
             &mlp,
-            &reconstruct(&mlp, &plan, backend, store)?,
+            &reconstruct(&mlp, &plan, backend, Shards::local(store))?,
             &images,
             None,
             USUAL_SSIM,
@@ -237,7 +239,7 @@ impl Variation {
                 &mlp,
                 &Plan { judge: Some(&|candidates| scorer.merit(candidates)), ..plan },
                 backend,
-                store,
+                Shards::local(store),
             )?;
             tuned = format!(", or {} tuned", scorer.score(&rebuilt.descended)?.recovered);
         }

@@ -124,12 +124,7 @@ fn a_gpus_stack_of_networks_trains_as_each_does_alone() {
     };
     let graph =
         Architecture { hidden: vec![7, 5], ..Architecture::usual(Family::Mlp) }.build(&[6], 1, Link::Sigmoid).unwrap();
-    let job = Job {
-        graph: &graph,
-        start: Start::default(),
-        settings: Settings { batch: 16, rate: 0.02, ..Settings::default() },
-        examples: &examples,
-    };
+    let job = Job::new(&graph, Start::default(), Settings { batch: 16, rate: 0.02, ..Settings::default() }, &examples);
     let [alone, stacked] =
         [Backend::CPU, Backend::PORTABLE].map(|backend| job.run(&[1, 2, 3], &backend, &Forgetful).unwrap());
     for (alone, stacked) in alone.iter().zip(&stacked) {

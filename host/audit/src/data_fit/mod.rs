@@ -7,8 +7,9 @@ mod score;
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use weightspill_learn::Result;
+use weightspill_learn::{Outputs, Result, evaluate};
 use weightspill_model::{Dataset, Labels, Model, Task};
+use weightspill_solve::Faer;
 
 pub(crate) use moments::Moments;
 pub(crate) use scaling::better_scaling;
@@ -27,6 +28,9 @@ pub struct DataFit {
     pub matches_scaler: Option<bool>,
     /// Why these seem not to be the rows that the model was made for.
     pub doubt: Option<String>,
+    /// The model's scores for each row, as its device computes them; empty where there is no `score`.
+    #[serde(skip)]
+    pub scores: Vec<f64>,
 }
 
 impl DataFit {
@@ -39,12 +43,14 @@ impl DataFit {
             score: None,
             matches_scaler: None,
             doubt: None,
+            scores: Vec::new(),
         }
     }
 
     /// Scores rows that did not train the model.
     pub fn of_holdout(model: &Model, data: &Dataset) -> Result<Self> {
-        let score = model.can_run().then(|| Score::of(model, data)).transpose()?;
+        let scores = model.can_run().then(|| evaluate(Faer, model, data, Outputs::Scores)).transpose()?;
+        let score = scores.as_ref().map(|scores| Score::of_scores(model, data, scores));
         let doubt = score.as_ref().filter(|score| score.is_near_chance()).map(|score| {
             better_scaling(model, data).unwrap_or_else(|| {
                 format!("the model does not clearly beat chance on these rows ({score}); check the label column, the order of its classes (--classes), the column order and the units")
@@ -61,7 +67,7 @@ impl DataFit {
             ),
             _ => None,
         };
-        Ok(Self { recoded, score, doubt, ..Self::unscored(data) })
+        Ok(Self { recoded, score, doubt, scores: scores.unwrap_or_default(), ..Self::unscored(data) })
     }
 
     pub fn is_near_chance(&self) -> bool {

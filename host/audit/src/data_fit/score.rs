@@ -1,11 +1,12 @@
 use std::fmt;
 
-use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_learn::{Outputs, Result, evaluate};
 use weightspill_model::{Dataset, Labels, Model};
 use weightspill_solve::Faer;
+
+use crate::statistics::Roc;
 
 /// How well a model predicts some rows.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -29,7 +30,7 @@ impl Score {
         Ok(Self::of_scores(model, data, &evaluate(Faer, model, data, Outputs::Scores)?))
     }
 
-    fn of_scores(model: &Model, data: &Dataset, scores: &[f64]) -> Self {
+    pub(super) fn of_scores(model: &Model, data: &Dataset, scores: &[f64]) -> Self {
         let outputs = model.body.outputs();
         let Labels::Classes(classes) = &data.labels else {
             return Self::Regressor { r2: r_squared(model, data, scores) };
@@ -45,7 +46,8 @@ impl Score {
             hits.iter().zip(&counts).filter(|(_, count)| **count > 0.0).map(|(hits, count)| hits / count).collect();
         let margins =
             scores.chunks_exact(outputs).map(|scores| scores[outputs - 1] - if outputs == 2 { scores[0] } else { 0.0 });
-        let auc = (classes.len() == 2 && recalls.len() == 2).then(|| auc(margins.zip(labels()).collect(), &counts));
+        let auc = (classes.len() == 2 && recalls.len() == 2)
+            .then(|| Roc::new(margins.zip(labels().map(|class| class == 1))).auc());
         Self::Classifier { balanced_accuracy: recalls.iter().sum::<f64>() / recalls.len() as f64, auc, counts }
     }
 
@@ -73,19 +75,6 @@ impl Score {
             }
         }
     }
-}
-
-/// The chance that a row of class 1 outscores one of class 0, with ties counting half.
-fn auc(mut rows: Vec<(f64, usize)>, counts: &[f64]) -> f64 {
-    rows.par_sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
-    let (mut below, mut wins) = (0.0, 0.0);
-    for tied in rows.chunk_by(|a, b| a.0 == b.0) {
-        let positives = tied.iter().map(|row| row.1).sum::<usize>() as f64;
-        let negatives = tied.len() as f64 - positives;
-        wins += positives * (below + negatives / 2.0);
-        below += negatives;
-    }
-    wins / (counts[0] * counts[1])
 }
 
 /// The mean over targets, as scikit-learn reports it.

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_core::Random;
-use weightspill_core::algebra::{first_largest, largest_size};
+use weightspill_core::algebra::{class_of, largest_size};
 use weightspill_core::extract::{Oracle, Reading, Refusal, Region, Replica};
 
 use super::frame::Frame;
@@ -87,7 +87,7 @@ impl Answers {
         let rows = self.truth.len() / self.width;
         let pairs = || self.truth.chunks_exact(self.width).zip(self.copied.chunks_exact(self.width));
         let threshold = if reading == Reading::Sigmoid { 0.5 } else { 0.0 };
-        let class = |row: &[f64]| if let [score] = row { usize::from(*score > threshold) } else { first_largest(row) };
+        let class = |row: &[f64]| class_of(row, threshold);
         let (agreeing, constant) = if classifies {
             let mut counts = vec![0; self.width.max(2)];
             pairs().for_each(|(truth, _)| counts[class(truth)] += 1);

@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use weightspill_core::algebra::first_largest;
+use weightspill_core::algebra::class_of;
 use weightspill_core::defend::Guard;
 use weightspill_core::extract::{Access, Oracle};
 use weightspill_model::progress::Progress;
@@ -61,7 +61,7 @@ pub fn sweep<V: Victim>(
             };
             return squares(guarded) / squares(&plain).max(1e-300) - 1.0;
         }
-        let class = |row: &[f64]| if let [only] = row { usize::from(*only > threshold) } else { first_largest(row) };
+        let class = |row: &[f64]| class_of(row, threshold);
         let changed = plain
             .chunks_exact(outputs)
             .zip(guarded.chunks_exact(outputs))

@@ -3,6 +3,7 @@
 mod cost;
 pub mod guard;
 mod informed;
+pub mod past;
 mod refit;
 mod trial;
 
@@ -76,15 +77,16 @@ pub enum Defence {
     Decoy,
     Strip,
     Guard,
+    Past,
 }
 
 impl Defence {
-    pub const ALL: [Self; 5] = [Self::Round, Self::Noise, Self::Decoy, Self::Strip, Self::Guard];
+    pub const ALL: [Self; 6] = [Self::Round, Self::Noise, Self::Decoy, Self::Strip, Self::Guard, Self::Past];
 }
 
 impl From<Defence> for &str {
     fn from(defence: Defence) -> Self {
-        ["round", "noise", "decoy", "strip", "guard"][defence as usize]
+        ["round", "noise", "decoy", "strip", "guard", "past"][defence as usize]
     }
 }
 
@@ -159,7 +161,7 @@ fn try_defence(bench: &Bench, defence: Defence, must_attack: bool) -> Result<Vec
             request.noise.map_or(NOISES.to_vec(), |size| vec![size]).into_iter().map(Setting::Noise).collect()
         }
         Defence::Decoy => (0..DRAWS).map(|_| Setting::Decoy(draw_decoy(secret))).collect(),
-        Defence::Strip | Defence::Guard => vec![Setting::Strip],
+        Defence::Strip | Defence::Guard | Defence::Past => vec![Setting::Strip],
     };
     let (mut trials, mut refusal) = (Vec::new(), None);
     for setting in Progress::over(defence.into(), settings) {

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use weightspill_core::Random;
 use weightspill_core::algebra::{distance, norm};
 use weightspill_core::hyper::{Loss, Penalty};
-use weightspill_learn::{Precision, evaluate_node};
+use weightspill_learn::last_features;
 use weightspill_model::{Body, Dataset, Labels, Link, Model, Task};
 use weightspill_solve::{FOLDS, Faer, Sample, Trainer};
 
@@ -23,22 +23,12 @@ pub(super) struct Refit {
     folds: OnceLock<Vec<Body>>,
 }
 
-/// What the last layer sees; for a kernel model, what its kernel does.
-fn features(model: &Model, data: &Dataset) -> Result<Vec<f64>> {
-    let own = || (0..data.block_count()).flat_map(|block| model.features_of(data, block)).collect();
-    Ok(match &model.body {
-        Body::Graph(graph) => {
-            let head = graph.head().ok_or(Error::Inapplicable("its last layer is not a dense one".into()))?;
-            evaluate_node(graph, graph.nodes[head].inputs[0], Precision::Float, model, data)?
-        }
-        Body::Network(_) => model.body.last_inputs(Faer, own(), model.features.width())?,
-        Body::Linear(_) | Body::Kernel(_) => own(),
-    })
-}
-
 impl Refit {
     pub fn new(model: &Model, data: &Dataset, recovered: &Recovered) -> Result<Self> {
-        let mut sample = Sample::new(features(model, data)?, data);
+        let mut sample = Sample::new(
+            last_features(Faer, model, data)?.ok_or(Error::Inapplicable("its last layer is not a dense one".into()))?,
+            data,
+        );
         if !recovered.classifies {
             sample.labels = Labels::Real(data.labels.width());
         }

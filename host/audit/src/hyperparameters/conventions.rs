@@ -1,5 +1,7 @@
 //! The penalty's strength in each framework's own terms.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_core::hyper::{FeatureMap, Intercept, Loss, Objective, Penalty, Range};
@@ -57,6 +59,19 @@ pub struct LayerDecay {
 pub(super) fn of_layer(name: &str, strength: Range, loss: Loss, sizes: Sizes) -> LayerDecay {
     let decay = strength.times(sizes.mean_loss(loss));
     LayerDecay { name: name.to_owned(), l2: decay.times(0.5).into(), weight_decay: decay.into() }
+}
+
+/// An L2 strength under each framework's own name, for a linear model or a last layer with this many rows and scores.
+pub fn l2_in_frameworks(
+    strength: f64,
+    loss: Loss,
+    rows: usize,
+    outputs: usize,
+) -> BTreeMap<&'static str, BTreeMap<&'static str, f64>> {
+    let decay = strength * Sizes { rows: rows as f64, weight: rows as f64, outputs: outputs as f64 }.mean_loss(loss);
+    let scikit_learn = if loss == Loss::Squared { ("alpha", strength) } else { ("C", strength.recip()) };
+    let all = [("scikit-learn", scikit_learn), ("keras", ("l2", decay / 2.0)), ("pytorch", ("weight_decay", decay))];
+    all.into_iter().map(|(framework, parameter)| (framework, [parameter].into())).collect()
 }
 
 pub(super) type Parameters = Vec<(&'static str, Range)>;

@@ -30,7 +30,7 @@ use weightspill_model::{Body, Dataset, Model};
 
 use crate::Finding;
 use crate::data_fit::DataFit;
-pub use conventions::{Interval, LayerDecay};
+pub use conventions::{Interval, LayerDecay, l2_in_frameworks};
 use outcome::Outcome;
 pub use recovered::Recovered;
 pub use verdict::Lines;

@@ -21,6 +21,11 @@ pub struct Recovered {
 }
 
 impl Recovered {
+    /// Whether its interval pins the strength within this factor, either way.
+    pub fn is_within(&self, factor: f64) -> bool {
+        self.total.high <= self.total.low * factor * factor && self.total.low > 0.0
+    }
+
     pub(super) fn new(recovery: &Recovery, subject: Option<Subject>) -> Self {
         let (objective, all) = (recovery.objective, recovery.strengths);
         let strengths = match objective.penalty.terms() {

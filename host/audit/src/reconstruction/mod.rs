@@ -6,8 +6,8 @@ mod similarity;
 use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_learn::reconstruct::{self, Mlp, Plan, Rebuilt, Tried, baselines};
+use weightspill_learn::shards::Shards;
 use weightspill_learn::{Backend, Result};
-use weightspill_model::checkpoint::Forgetful;
 use weightspill_model::{Dataset, ImageShape, Model};
 
 pub use scoring::{Pair, Recovery, Scorer, picture_of};
@@ -123,7 +123,8 @@ pub fn check(
     let Some(images) = Images::of(model, plan.shape, train.data, holdout.map(|own| own.data)) else {
         return Ok(not_run(NO_IMAGES, "If they are images, state their --shape.", line));
     };
-    let rebuilt = reconstruct::reconstruct(&mlp, &Plan { shape: Some(images.shape), ..*plan }, backend, &Forgetful)?;
+    let rebuilt =
+        reconstruct::reconstruct(&mlp, &Plan { shape: Some(images.shape), ..*plan }, backend, Shards::FORGETFUL)?;
     let doubt = [Some(train), holdout].into_iter().flatten().find_map(|own| own.fit.doubt.as_deref());
     judge(&mlp, &rebuilt, &images, doubt, line, plan.seed, backend)
 }

@@ -5,6 +5,7 @@ pub mod device;
 pub mod extract;
 pub mod harden;
 pub mod inspect;
+pub mod poison;
 pub mod predict;
 pub mod reconstruct;
 pub mod reproduce;

@@ -18,6 +18,7 @@ use crate::findings::write_finding;
 use crate::model::{ModelChoice, Source};
 use crate::output::{self, Format, Page, Report};
 use crate::shape::ShapeFlag;
+use crate::shards::ShardFlags;
 use crate::values;
 
 #[derive(Args)]
@@ -55,6 +56,8 @@ pub struct Arguments {
     shape: ShapeFlag,
     #[command(flatten)]
     data: Labelled,
+    #[command(flatten)]
+    shards: ShardFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -119,7 +122,8 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64, backend: &Backend) 
         ..Plan::default()
     };
     let (store, began) = (CheckpointFolder::beside(&arguments.out, CHECKPOINT_INTERVAL), Instant::now());
-    let rebuilt = reconstruct::reconstruct(&mlp, &plan, backend, &store).map_err(|error| named(&error))?;
+    let rebuilt = reconstruct::reconstruct(&mlp, &plan, backend, arguments.shards.open().shards(Some(&store)))
+        .map_err(|error| named(&error))?;
     let (seconds, candidates, width) = (began.elapsed().as_secs_f64(), rebuilt.candidates(), mlp.width());
     if candidates.is_empty() {
         return Err(named(

@@ -9,7 +9,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Serialize;
 use weightspill_formats::write_bytes;
 
-use super::{device, extract, harden, inspect, predict, reconstruct, reproduce, train, vectors};
+use super::{device, extract, harden, inspect, poison, predict, reconstruct, reproduce, train, vectors};
 use crate::output::{self, Format, Page, Report, Versioned};
 use crate::render::{Audit, Audits};
 use crate::{policy, values};
@@ -62,13 +62,14 @@ pub fn shape<T: Report>(generator: &mut SchemaGenerator) -> Schema {
     Versioned::<T>::json_schema(generator)
 }
 
-const RESULTS: [(&str, &[Shape]); 11] = [
+const RESULTS: [(&str, &[Shape]); 12] = [
     ("audit", &[shape::<Audit>, shape::<Audits>]),
     ("device", device::SHAPES),
     ("extract", &[shape::<extract::Extracted>]),
     ("harden", harden::SHAPES),
     ("init", &[shape::<Initialised>]),
     ("inspect", &[shape::<inspect::Inspection>]),
+    ("poison", &[shape::<poison::Poisoned>]),
     ("predict", &[shape::<predict::Prediction>]),
     ("reconstruct", &[shape::<reconstruct::Reconstructed>]),
     ("reproduce", reproduce::SHAPES),

@@ -123,6 +123,8 @@ fn question(check: Check) -> &'static str {
         Check::Hyperparameters => "Can the training settings be read from the weights?",
         Check::Disclosure => "Does the file simply state what it should not?",
         Check::Extraction => "Can the model be copied by asking it questions?",
+        Check::Membership => "Can someone tell which records trained the model?",
+        Check::Poisoning => "Can a few bad training rows spoil the model?",
         Check::Reconstruction => "Can training images be rebuilt from the weights?",
     }
 }

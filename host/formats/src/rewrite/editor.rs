@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use weightspill_core::algebra::largest_size;
 use weightspill_core::defend::Rounding;
+use weightspill_model::graph::Graph;
 use weightspill_model::{Body, Change, KernelMachine, Layer};
 
 use crate::array::{Array, transposed};
@@ -42,6 +43,20 @@ fn layouts_of_layer(layer: &Layer) -> Vec<Vec<f64>> {
     layouts
 }
 
+/// Weights `[height, width, in, out]` are also stored with the outputs first, and with the window last.
+fn layouts_of_graph(graph: &Graph) -> Vec<Vec<f64>> {
+    let mut layouts = Vec::new();
+    for (node, constant) in graph.trained().filter(|&(node, _)| graph.nodes[node].op.is_layer()) {
+        let [weights, biases] = graph.layer(node).tensors().map(|tensor| tensor.values);
+        let width = weights.len() / biases.len();
+        if let [_, _, channels, _] = constant.shape[..] {
+            layouts.push(weights.chunks_exact(width).flat_map(|filter| transposed(filter, channels)).collect());
+        }
+        layouts.extend([transposed(&weights, width), weights, biases]);
+    }
+    layouts
+}
+
 fn layouts_of_machine(machine: &KernelMachine) -> Vec<Vec<f64>> {
     let ((packed, counts), intercepts) =
         (layers::packed_coefficients(machine), machine.layer.intercepts().collect::<Vec<_>>());
@@ -63,6 +78,12 @@ impl Editor {
                 (layouts_of_machine(old), layouts_of_machine(new), Some([old.layer.inputs(), new.layer.inputs()]))
             }
             (_, Change::Refit(Body::Linear(new)), Some(head)) => (layouts_of_layer(&head), layouts_of_layer(new), None),
+            (Body::Linear(old), Change::Retrain(new), _) => {
+                (layouts_of_layer(old), layouts_of_layer(&new.layer(new.output())), None)
+            }
+            (_, Change::Retrain(new), _) => {
+                (old.graph().as_ref().map_or(Vec::new(), layouts_of_graph), layouts_of_graph(new), None)
+            }
             _ => return Self::default(),
         };
         Self { swaps: old.into_iter().zip(new).collect(), supports, ..Self::default() }
@@ -104,6 +125,12 @@ pub(super) fn is_made(old: &Body, change: &Change, new: &Body) -> bool {
         found.len() == wanted.len()
             && found.iter().zip(wanted).all(|(found, wanted)| (found - wanted).abs() <= slack + 4e-3 * wanted.abs())
     };
+    if let Change::Retrain(wanted) = change {
+        let [wanted, found] =
+            [Some(wanted.clone()), new.graph()].map(|graph| graph.map_or(Vec::new(), |own| Body::Graph(own).tensors()));
+        return wanted.len() == found.len()
+            && wanted.iter().zip(&found).all(|(wanted, found)| is_near(&found.values, &wanted.values, found.step));
+    }
     let Change::Refit(wanted) = change else {
         let is_kept = |(old, new): (&weightspill_model::Trained, &weightspill_model::Trained)| {
             let grid = if let Change::Round(grid) = change { grid.of(old) } else { Rounding::F64 };

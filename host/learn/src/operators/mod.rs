@@ -9,6 +9,7 @@ mod plain;
 mod unfolded;
 
 use candle_core::{D, Result, Tensor, Var};
+use weightspill_core::Random;
 use weightspill_model::graph::{Arithmetic, Finish, Graph, Node, Op};
 
 pub(crate) use layers::pack;
@@ -72,6 +73,19 @@ impl Call<'_> {
             Op::Lstm { cell_limit } => self.by_autodiff(&Finish::NONE, |inputs| self.lstm(inputs, *cell_limit)),
             _ => self.by_autodiff(self.finish, |inputs| self.plain(inputs)),
         }
+    }
+
+    /// The same, with this share of the first input at zero and the rest scaled up to match.
+    pub fn with_dropout(&mut self, share: f32, random: &mut Random) -> Result<Done> {
+        let draw = |_| if random.signed::<f32>() < 2.0 * share - 1.0 { 0.0 } else { (1.0 - share).recip() };
+        let mask = self.backend.tensor((0..self.inputs[0].elem_count()).map(draw).collect(), self.inputs[0].shape())?;
+        self.inputs[0] = (&self.inputs[0] * &mask)?;
+        let Done { results, pull_back, .. } = self.run()?;
+        Ok(Done::new(results, move |slopes| {
+            let mut found = pull_back(slopes)?;
+            found[0] = found[0].take().map(|own| own.reshape(mask.shape())? * &mask).transpose()?;
+            Ok(found)
+        }))
     }
 
     /// A sum and the node's finish, in one pass unless it rounds.

@@ -9,9 +9,8 @@ mod target;
 mod trial;
 mod unmix;
 
-use weightspill_core::algebra::{dot, scale};
+use weightspill_core::algebra::{class_of, dot, scale};
 use weightspill_model::ImageShape;
-use weightspill_model::checkpoint::Store;
 
 use problem::Problem;
 pub use search::Tried;
@@ -19,7 +18,8 @@ use span::{Span, row_major};
 pub use target::Mlp;
 use trial::{Settings, Trial};
 
-use crate::train::{class_of, random_for};
+use crate::shards::Shards;
+use crate::train::random_for;
 use crate::{Backend, Key, Result, flat};
 
 /// Ranks a set of candidates by what the attacker cannot know; more is better.
@@ -85,7 +85,7 @@ fn set_lengths(rows: &mut [f32], width: usize, length: f32) {
     rows.chunks_exact_mut(width).for_each(|row| scale(row, length / dot(row, row).max(1e-30).sqrt()));
 }
 
-pub fn reconstruct(mlp: &Mlp, plan: &Plan, backend: &Backend, store: &dyn Store) -> Result<Rebuilt> {
+pub fn reconstruct(mlp: &Mlp, plan: &Plan, backend: &Backend, shards: Shards) -> Result<Rebuilt> {
     let count = |rank: usize| plan.candidates.unwrap_or((2 * rank).clamp(40, 1000));
     let (width, span) = (mlp.width(), Span::of(mlp, |rank| count(rank) * 3 / 4));
     let (directions, candidates, rank) = (row_major(span.directions.as_ref()), count(span.rank), span.rank);
@@ -169,7 +169,7 @@ pub fn reconstruct(mlp: &Mlp, plan: &Plan, backend: &Backend, store: &dyn Store)
         .with(&[candidates as u64, steps as u64, plan.seed])
         .with(&[problem.length])
         .with(plan.range.as_slice().as_flattened());
-    let (best, trials) = search::search(&problem, plan, [candidates, steps], &misfit, (key, store))?;
+    let (best, trials) = search::search(&problem, plan, [candidates, steps], &misfit, (key, shards))?;
     let descended = if trials[0].misfit.is_some() { images(&best)? } else { Vec::new() };
     Ok(Rebuilt { descended, trials, ..rebuilt })
 }

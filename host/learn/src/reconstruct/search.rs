@@ -1,14 +1,17 @@
 //! A random search over the four settings, which drops the poorer half of its trials three times on the way.
 
-use rayon::prelude::*;
+use std::sync::Mutex;
+use std::time::Instant;
+
 use schemars::JsonSchema;
 use serde::Serialize;
-use weightspill_model::checkpoint::{Checkpoint, Store};
+use weightspill_model::checkpoint::Checkpoint;
 use weightspill_model::progress::Progress;
 
 use super::trial::{Settings, Trial};
 use super::{Plan, Problem};
-use crate::train::random_for;
+use crate::shards::Shards;
+use crate::train::{random_for, refill};
 use crate::{Error, Key, Result, flat};
 
 /// The shares of the steps, in eighths, after which the trials are ranked.
@@ -37,39 +40,44 @@ pub(super) fn search(
     plan: &Plan,
     [candidates, steps]: [usize; 2],
     misfit: &(dyn Fn(&Trial) -> Result<f64> + Sync),
-    (key, store): (Key, &dyn Store),
+    (key, shards): (Key, Shards),
 ) -> Result<(Trial, Vec<Tried>)> {
-    let (steps, backend) = (steps as u64, &problem.objective.backend);
+    let (steps, backend, store) = (steps as u64, &problem.objective.backend, shards.store);
     let (mut alive, mut tried, progress) =
         (Vec::new(), Vec::new(), Progress::start("steps", total_steps(plan.trials, steps)));
     for number in 0..plan.trials as u64 {
         alive.push((number, Trial::of_noise(problem, candidates, &mut random_for(plan.seed, 4, number))?, 0.0));
     }
     for eighths in RUNGS {
-        let advance = |(number, trial, score): &mut (u64, Trial, f64)| {
-            let (key, end) = (key.clone().with(&[*number, eighths]).finish(), steps * eighths / 8);
+        let (end, key_of) = (steps * eighths / 8, |number: u64| key.clone().with(&[number, eighths]));
+        let keys: Vec<String> = alive.iter().map(|own| key_of(own.0).with(b"finished").finish()).collect();
+        let running: Vec<_> = alive.iter_mut().map(Mutex::new).collect();
+        let advance = |shard: usize| {
+            let (number, trial, _) = &mut **running[shard].lock().expect("each shard has its own");
+            let (key, mut saved) = (key_of(*number).finish(), Instant::now());
             if let Some(Checkpoint { step, arrays }) = store.load(&key).map_err(Error::Store)? {
-                for (tensor, values) in trial.states.iter_mut().flatten().zip(arrays) {
-                    *tensor = backend.tensor(values, tensor.shape())?;
-                }
+                refill(trial.states.iter_mut().flatten(), &mut arrays.into_iter(), backend)?;
                 progress.advance(step.saturating_sub(std::mem::replace(&mut trial.steps, step)));
             }
-            let (began, mut saved) = (std::time::Instant::now(), std::time::Instant::now());
+            let arrays = |trial: &Trial| trial.states.iter().flatten().map(flat).collect::<candle_core::Result<_>>();
             while trial.steps < end {
                 trial.step(problem, (2.0 - 2.0 * trial.steps as f32 / steps as f32).min(1.0))?;
                 progress.advance(1);
-                if saved.elapsed() >= store.interval()
-                    || (trial.steps == end && began.elapsed() >= store.interval() / 30)
-                {
-                    let arrays = trial.states.iter().flatten().map(flat).collect::<candle_core::Result<_>>()?;
-                    store.save(&key, &Checkpoint { step: trial.steps, arrays }).map_err(Error::Store)?;
-                    saved = std::time::Instant::now();
+                if store.is_due(saved.elapsed(), false) {
+                    store
+                        .save(&key, &Checkpoint { step: trial.steps, arrays: arrays(trial)? })
+                        .map_err(Error::Store)?;
+                    saved = Instant::now();
                 }
             }
-            *score = Some(misfit(trial)?).filter(|score| score.is_finite()).unwrap_or(f64::INFINITY);
-            Ok::<_, Error>(())
+            Ok(arrays(trial)?)
         };
-        alive.par_iter_mut().with_min_len(if backend.has_kernels() { 1 } else { plan.trials }).try_for_each(advance)?;
+        let finished = shards.all(&keys, if backend.has_kernels() { usize::MAX } else { 1 }, &advance)?;
+        for ((_, trial, score), arrays) in alive.iter_mut().zip(finished) {
+            refill(trial.states.iter_mut().flatten(), &mut arrays.into_iter(), backend)?;
+            progress.advance(end - std::mem::replace(&mut trial.steps, end));
+            *score = Some(misfit(trial)?).filter(|score| score.is_finite()).unwrap_or(f64::INFINITY);
+        }
         alive.sort_by(|a, b| a.2.total_cmp(&b.2));
         let kept = if eighths == 8 { 0 } else { alive.len().div_ceil(2) };
         let report = |(_, trial, score): &(u64, Trial, f64)| Tried {

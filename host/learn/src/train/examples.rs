@@ -168,6 +168,6 @@ pub fn random_for(seed: u64, purpose: u64, turn: u64) -> Random {
 
 pub fn shuffled(count: usize, random: &mut Random) -> Vec<usize> {
     let mut order: Vec<usize> = (0..count).collect();
-    (1..count).rev().for_each(|last| order.swap(last, random.below(last + 1)));
+    random.shuffle(&mut order);
     order
 }

@@ -22,6 +22,21 @@ pub(crate) struct Learner<'a> {
     running: Vec<(NodeId, Vec<Tensor>)>,
 }
 
+/// Gives each tensor the next of a checkpoint's arrays.
+pub(crate) fn refill<'a>(
+    tensors: impl Iterator<Item = &'a mut Tensor>,
+    arrays: &mut impl Iterator<Item = Vec<f32>>,
+    backend: &Backend,
+) -> Result<()> {
+    for tensor in tensors {
+        let Some(values) = arrays.next().filter(|values| values.len() == tensor.elem_count()) else {
+            candle_core::bail!("its checkpoint holds another network; delete that")
+        };
+        *tensor = backend.tensor(values, tensor.shape())?;
+    }
+    Ok(())
+}
+
 impl<'a> Learner<'a> {
     /// Several graphs, of dense layers, are stacked: each then takes its share of a batch's rows.
     pub fn new(graphs: &'a [Graph], variables: &[NodeId], rule: Rule, backend: &Backend) -> Result<Self> {
@@ -54,7 +69,11 @@ impl<'a> Learner<'a> {
 
     /// One step, from the loss's gradient in a tape's results.
     pub fn descend(&mut self, tape: Tape, slopes: &Tensor, rate: f32) -> Result<()> {
-        let mut gradients = tape.pull_back(slopes)?;
+        self.descend_along(tape.pull_back(slopes)?, tape, rate)
+    }
+
+    /// One step, from the gradient in each node.
+    pub fn descend_along(&mut self, mut gradients: Vec<Option<Tensor>>, tape: Tape, rate: f32) -> Result<()> {
         for ((_, running), (_, moments)) in self.running.iter_mut().zip(&tape.moments) {
             for (running, own) in running.iter_mut().zip(moments) {
                 [*running] = fuse!(self.backend, [old = &*running, own = own] => [old + (own - old) * BATCH_SHARE])?;
@@ -78,12 +97,7 @@ impl<'a> Learner<'a> {
 
     pub fn restore(&mut self, steps: u64, arrays: &mut impl Iterator<Item = Vec<f32>>) -> Result<()> {
         let backend = self.backend.clone();
-        for tensor in self.state() {
-            let Some(values) = arrays.next().filter(|values| values.len() == tensor.elem_count()) else {
-                candle_core::bail!("its checkpoint holds another network; delete that")
-            };
-            *tensor = backend.tensor(values, tensor.shape())?;
-        }
+        refill(self.state(), arrays, &backend)?;
         self.steps = steps;
         self.publish();
         Ok(())

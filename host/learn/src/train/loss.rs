@@ -1,5 +1,8 @@
 use candle_core::{Result, Tensor};
 
+use weightspill_model::Link;
+use weightspill_model::graph::Graph;
+
 use crate::operators::log_softmax;
 
 /// Each is a mean over the rows.
@@ -16,6 +19,15 @@ pub enum Loss {
 }
 
 impl Loss {
+    /// The one that such a network is trained on.
+    pub fn of(graph: &Graph, classifies: bool) -> Self {
+        match graph.link() {
+            _ if !classifies => Self::Squared,
+            (Link::Sigmoid, scores) if graph.nodes[scores].size() > 1 => Self::Sigmoids,
+            _ => Self::CrossEntropy,
+        }
+    }
+
     /// The sum over rows `[count, outputs]`, and its gradient in the scores times `share`.
     pub(crate) fn evaluate(self, scores: &Tensor, targets: &Tensor, share: f64) -> Result<[Tensor; 2]> {
         let outputs = scores.dim(1)? as f64;

@@ -1,6 +1,6 @@
 use schemars::JsonSchema;
 use serde::Serialize;
-use weightspill_core::algebra::first_largest;
+use weightspill_core::algebra::class_of;
 use weightspill_model::graph::Graph;
 
 use super::{Examples, Loss};
@@ -14,11 +14,6 @@ pub struct Score {
     pub loss: f64,
     /// The share of rows with the right class, under the cross-entropy.
     pub accuracy: Option<f64>,
-}
-
-/// The class of a row of scores or targets. A single one stands for the second class above `middle`.
-pub fn class_of(row: &[f32], middle: f32) -> usize {
-    if let [only] = row { usize::from(*only > middle) } else { first_largest(row) }
 }
 
 impl Examples {

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Loss, Rule};
+use super::{Defence, Loss, Rule};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -40,6 +40,7 @@ pub struct Settings {
     pub flip: bool,
     /// Each image moves by up to this many pixels, with zeros moving in.
     pub crop: usize,
+    pub defence: Option<Defence>,
 }
 
 impl Default for Settings {
@@ -54,11 +55,23 @@ impl Default for Settings {
             batch: 128,
             flip: false,
             crop: 0,
+            defence: None,
         }
     }
 }
 
 impl Settings {
+    /// For tuning a network that these settings trained or, if they are unknown, that so many rows did.
+    pub fn tuning(training: Option<Self>, rows: usize) -> Self {
+        let usual = Self { batch: Self::batch_for(rows), ..Self::default() };
+        Self { epochs: 20, schedule: Schedule::Cosine, warmup: 0, defence: None, ..training.unwrap_or(usual) }
+    }
+
+    /// A batch that leaves an epoch of so many rows enough steps.
+    pub fn batch_for(rows: usize) -> usize {
+        (rows / 16).clamp(16, 128)
+    }
+
     pub fn steps_an_epoch(&self, rows: usize) -> u64 {
         rows.div_ceil(self.batch) as u64
     }
@@ -73,7 +86,7 @@ impl Settings {
     }
 
     /// Everything in them, for a checkpoint's key.
-    pub(super) fn numbers(&self) -> Vec<u64> {
+    pub fn numbers(&self) -> Vec<u64> {
         let Self {
             loss,
             rule: Rule { optimiser, momentum, weight_decay },
@@ -84,9 +97,12 @@ impl Settings {
             batch,
             flip,
             crop,
+            defence,
         } = *self;
         let whole =
             [loss as u64, optimiser as u64, schedule as u64, warmup, epochs, batch as u64, flip.into(), crop as u64];
-        whole.into_iter().chain([momentum, weight_decay, rate].map(|value| value.to_bits().into())).collect()
+        let bits = |value: f32| u64::from(value.to_bits());
+        let defence = defence.into_iter().flat_map(|own| [own.kind as u64, bits(own.strength), bits(own.shape)]);
+        whole.into_iter().chain([momentum, weight_decay, rate].map(bits)).chain(defence).collect()
     }
 }

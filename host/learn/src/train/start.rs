@@ -33,6 +33,9 @@ pub struct Start {
 }
 
 impl Start {
+    /// For a shipped network, which has no batch normalisation left and is too deep to start as PyTorch's do.
+    pub const LIKE: Self = Self { init: Init::He, biases: Biases::All, first_deviation: None };
+
     /// The constants that are trained. With batch normalisation, a convolution that has no biases gains none.
     pub fn variables(&self, graph: &Graph) -> Vec<NodeId> {
         let first = graph.trained().next().map(|(node, _)| node);

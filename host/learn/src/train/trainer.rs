@@ -1,15 +1,17 @@
 //! The steps of training one network, or one stack of them. A step depends on the seed and its own number alone, so
 //! training goes on from a checkpoint exactly as it would have.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use candle_core::Tensor;
 use weightspill_model::checkpoint::{Checkpoint, Store};
-use weightspill_model::graph::Graph;
+use weightspill_model::graph::{Graph, NodeId};
 use weightspill_model::progress::Progress;
 
+use super::defences::Defender;
 use super::examples::{random_for, shuffled};
-use super::{Job, Learner};
+use super::learner::refill;
+use super::{Job, Learner, Trained};
 use crate::{Backend, Error, Result, Wanted, flat};
 
 /// Reading the loss makes a GPU wait, so it is read once in this many steps.
@@ -28,12 +30,22 @@ pub(super) struct Trainer<'a> {
     resident: Option<[Tensor; 2]>,
     /// The first step's loss, once it is read.
     first_loss: Option<f32>,
+    defender: Option<Defender<'a>>,
+    /// Whether the network is already trained, so that its batch normalisation stays as it is.
+    is_tuning: bool,
 }
 
 impl<'a> Trainer<'a> {
-    pub fn new(job: &'a Job, graphs: &'a [Graph], seeds: &'a [u64], backend: &Backend) -> Result<Self> {
+    pub fn new(
+        job: &'a Job,
+        graphs: &'a [Graph],
+        (variables, is_tuning): (&[NodeId], bool),
+        seeds: &'a [u64],
+        backend: &Backend,
+    ) -> Result<Self> {
         let Job { settings, examples, .. } = job;
-        let learner = Learner::new(graphs, &job.start.variables(job.graph), settings.rule, backend)?;
+        let learner = Learner::new(graphs, variables, settings.rule, backend)?;
+        let defender = settings.defence.map(|own| Defender::new(own, job, variables, seeds[0], backend)).transpose()?;
         let is_resident =
             !settings.flip && settings.crop == 0 && (!backend.has_kernels() || settings.batch >= examples.rows());
         let resident = is_resident.then(|| (*examples).clone().into_tensors(backend)).transpose()?;
@@ -45,6 +57,8 @@ impl<'a> Trainer<'a> {
             orders: (u64::MAX, Vec::new()),
             resident,
             first_loss: None,
+            defender,
+            is_tuning,
         })
     }
 
@@ -82,17 +96,22 @@ impl<'a> Trainer<'a> {
     /// The batch's mean loss.
     fn step(&mut self) -> candle_core::Result<Tensor> {
         let ([inputs, targets], Job { settings, examples, .. }) = (self.batch()?, self.job);
-        let (tape, rows) = (self.learner.runner.record(&inputs, self.scores, Wanted::Training)?, inputs.dim(0)? as f64);
+        let (wanted, rows) = (if self.is_tuning { Wanted::Variables } else { Wanted::Training }, inputs.dim(0)? as f64);
+        let rate = settings.rate_at(self.learner.steps, examples.rows());
+        if let Some(defender) = &mut self.defender {
+            return defender.step(&mut self.learner, [inputs, targets], wanted, rate)? / rows;
+        }
+        let tape = self.learner.runner.record(&inputs, self.scores, wanted)?;
         let [loss, slopes] = settings.loss.evaluate(&tape.results, &targets, self.seeds.len() as f64 / rows)?;
-        self.learner.descend(tape, &slopes, settings.rate_at(self.learner.steps, examples.rows()))?;
+        self.learner.descend(tape, &slopes, rate)?;
         loss / rows
     }
 
-    /// The networks, and the step at which a checkpoint took up.
-    pub fn run(mut self, key: &str, store: &dyn Store, progress: &Progress) -> Result<(Vec<Graph>, u64)> {
+    pub fn run(mut self, key: &str, store: &dyn Store, progress: &Progress) -> Result<Vec<Trained>> {
         if let Some(Checkpoint { step, arrays }) = store.load(key).map_err(Error::Store)? {
             let mut arrays = arrays.into_iter();
             self.learner.restore(step, &mut arrays)?;
+            refill(self.defender.iter_mut().flat_map(Defender::state), &mut arrays, &self.learner.backend)?;
             self.first_loss = arrays.flatten().next();
         }
         let (resumed, total) = (self.learner.steps, self.job.settings.steps(self.job.examples.rows()));
@@ -101,22 +120,29 @@ impl<'a> Trainer<'a> {
         while self.learner.steps < total {
             unread.push(self.step()?);
             progress.advance(1);
-            let (step, interval) = (self.learner.steps, store.interval());
-            // A finished network waits for the others in a checkpoint, unless it was quick to train.
-            let is_due = saved.elapsed() >= interval || (step == total && began.elapsed() >= interval / 30);
+            let step = self.learner.steps;
+            let is_due = store.is_due(saved.elapsed(), false) || (step == total && store.is_due(began.elapsed(), true));
             if is_due || step == total || step.is_multiple_of(STEPS_BETWEEN_CHECKS) {
                 self.check(&flat(&Tensor::stack(&std::mem::take(&mut unread), 0)?)?)?;
             }
             if is_due {
-                let state =
-                    self.learner.state().map(|tensor| flat(tensor)).chain([Ok(Vec::from_iter(self.first_loss))]);
+                let state = self
+                    .learner
+                    .state()
+                    .chain(self.defender.iter_mut().flat_map(Defender::state))
+                    .map(|tensor| flat(tensor))
+                    .chain([Ok(Vec::from_iter(self.first_loss))]);
                 let checkpoint = Checkpoint { step, arrays: state.collect::<candle_core::Result<_>>()? };
                 store.save(key, &checkpoint).map_err(Error::Store)?;
                 saved = Instant::now();
             }
         }
-        let graphs = self.learner.graphs(true)?;
-        if graphs.iter().all(Graph::is_finite) { Ok((graphs, resumed)) } else { Err(Error::Diverged(total, f32::NAN)) }
+        let graphs = self.learner.graphs(!self.is_tuning)?;
+        if !graphs.iter().all(Graph::is_finite) {
+            return Err(Error::Diverged(total, f32::NAN));
+        }
+        let reference_time = self.defender.map_or(Duration::ZERO, |own| own.reference_time);
+        Ok(graphs.into_iter().map(|graph| Trained { graph, resumed, reference_time }).collect())
     }
 
     fn check(&mut self, losses: &[f32]) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use rayon::prelude::*;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::columns::Plan;
 use super::problem::listed;
@@ -97,6 +98,24 @@ fn not_a_number(text: &str) -> Problem {
     Problem::NotANumber { text: text.chars().take(60).collect(), hint }
 }
 
+/// A hash of each row's group, however it is spelt; none without that column.
+pub(super) fn groups(tables: &[Table], plans: &[Plan]) -> Result<Vec<u64>, BindError> {
+    let mut groups = Vec::new();
+    for (table, column) in tables.iter().zip(plans).filter_map(|(table, plan)| Some((table, plan.group?))) {
+        for (row, cell) in table.column(column).enumerate() {
+            if cell == Cell::Missing {
+                let place = format!(", row {}, {}", row + 1, table.title(column));
+                return Err(BindError { place, ..Problem::Empty.in_table(table) });
+            }
+            groups.push(match Spelling::of(cell) {
+                Spelling::Number(bits) => xxh3_64(&bits.to_le_bytes()),
+                Spelling::Text(text) => xxh3_64(text.as_bytes()),
+            });
+        }
+    }
+    Ok(groups)
+}
+
 pub(super) fn convert(
     inputs: &[Input],
     tables: Vec<Table>,
@@ -118,6 +137,12 @@ pub(super) fn convert(
         |&column: &usize| first.names.as_ref().map_or_else(|| first.title(column), |names| names[column].clone());
     let (titles, label_names) = (plan.inputs.iter().map(|&column| first.title(column)), plan.labels.iter().map(name));
     let mut data = Dataset::new(titles.collect(), labels.clone(), label_names.collect(), plan.weight.is_some());
+    let mut columns: Vec<_> = plan.inputs.iter().chain(&plan.labels).copied().zip(0..).collect();
+    columns.sort_unstable();
+    data.columns = columns
+        .iter()
+        .map(|&(column, place)| (place, first.names.as_ref().map(|names| names[column].clone())))
+        .collect();
     for (mut table, plan) in tables.into_iter().zip(plans) {
         let sources: Vec<usize> = plan.inputs.iter().chain(&plan.labels).chain(&plan.weight).copied().collect();
         let mut segments = std::mem::take(&mut table.segments);

@@ -14,6 +14,7 @@ pub(super) struct Plan {
     pub labels: Vec<usize>,
     pub weight: Option<usize>,
     pub recording: Option<usize>,
+    pub group: Option<usize>,
 }
 
 pub(super) fn plan_all(
@@ -64,6 +65,9 @@ fn plan(model: &Model, wanted: &[Input], table: &Table, binding: &Binding, label
         .map(|name| claim("--recording", name))
         .transpose()?;
     binding.ignored.iter().try_for_each(|name| claim("--ignore", name).map(drop))?;
+    // It may also be the recording, or be ignored.
+    let group = binding.group.as_ref().map(|name| named_column(table, "--group", name)).transpose()?;
+    group.iter().for_each(|&column| free[column] = false);
     if let Some(features) = table.feature_count {
         free[features..].fill(false);
         if labels.is_empty() {
@@ -91,7 +95,7 @@ fn plan(model: &Model, wanted: &[Input], table: &Table, binding: &Binding, label
             labels.first().map_or(String::new(), |&label| format!(" besides the label, {}", table.title(label)));
         return Err(Problem::ColumnCount { expected: wanted.len(), found: inputs.len(), besides });
     }
-    Ok(Plan { inputs: in_models_axis_order(inputs, &model.input_shape, table), labels, weight, recording })
+    Ok(Plan { inputs: in_models_axis_order(inputs, &model.input_shape, table), labels, weight, recording, group })
 }
 
 /// Moves an array's channels to the front or the back, where the model's shape differs from its own in just that.

@@ -17,6 +17,8 @@ pub struct Binding {
     pub labels: Vec<String>,
     pub weight: Option<String>,
     pub ignored: Vec<String>,
+    /// The person or recording that each row belongs to.
+    pub group: Option<String>,
     pub windows: Option<Windows>,
     /// Preprocessing outside the model: each number is multiplied by the first, and the second is added.
     pub rescaling: Option<[f64; 2]>,
@@ -54,7 +56,9 @@ fn bind(
         .map(|windows| windows.starts(&tables, &plans, inputs.len(), breaks_at_labels))
         .transpose()?;
     plans.iter_mut().for_each(|plan| plan.labels.truncate(labels.width()));
+    let groups = cells::groups(&tables, &plans)?;
     let mut data = cells::convert(inputs, tables, &plans, labels)?;
+    data.groups = groups;
     if let Some([scale, offset]) = binding.rescaling {
         let is_number: Vec<_> =
             inputs.iter().map(|input| !matches!(input.kind, crate::InputKind::Text { .. })).collect();

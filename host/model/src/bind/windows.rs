@@ -1,5 +1,7 @@
 //! Cutting a sensor log, one row a time step, into the windows that a model takes.
 
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
 use super::columns::Plan;
 use super::{BindError, Problem};
 use crate::{Dataset, Input, Model, Table};
@@ -23,18 +25,19 @@ impl Windows {
         }
     }
 
-    /// Each window's first row. None spans two files, two recordings or, if `breaks_at_labels`, two labels.
+    /// Each window's first row, and a hash of the unbroken run that it lies in. No run spans two files, recordings or
+    /// groups or, if `breaks_at_labels`, two labels.
     pub(super) fn starts(
         &self,
         tables: &[Table],
         plans: &[Plan],
         channels: usize,
         breaks_at_labels: bool,
-    ) -> Result<Vec<usize>, BindError> {
+    ) -> Result<Vec<(usize, u64)>, BindError> {
         let (mut starts, mut first) = (Vec::new(), 0);
         for (table, plan) in tables.iter().zip(plans) {
             let mut continues = vec![true; table.rows()];
-            for &column in plan.labels.iter().filter(|_| breaks_at_labels).chain(&plan.recording) {
+            for &column in plan.labels.iter().filter(|_| breaks_at_labels).chain(&plan.recording).chain(&plan.group) {
                 let pairs = table.column(column).zip(table.column(column).skip(1));
                 continues[1..]
                     .iter_mut()
@@ -42,7 +45,9 @@ impl Windows {
                     .for_each(|(continues, (before, here))| *continues &= before == here);
             }
             for run in continues.chunk_by(|_, &continues| continues) {
-                starts.extend((first..(first + run.len() + 1).saturating_sub(self.length)).step_by(self.stride));
+                let name = xxh3_64_with_seed(table.source.as_bytes(), first as u64);
+                let own = (first..(first + run.len() + 1).saturating_sub(self.length)).step_by(self.stride);
+                starts.extend(own.map(|start| (start, name)));
                 first += run.len();
             }
         }
@@ -53,8 +58,11 @@ impl Windows {
         }
     }
 
-    pub(super) fn cut(&self, model: &Model, steps: &Dataset, starts: &[usize]) -> Dataset {
-        let (mut windows, channels) = (steps.windows(self.length, starts), steps.input_titles.len());
+    pub(super) fn cut(&self, model: &Model, steps: &Dataset, starts: &[(usize, u64)]) -> Dataset {
+        let firsts: Vec<usize> = starts.iter().map(|start| start.0).collect();
+        let (mut windows, channels) = (steps.windows(self.length, &firsts), steps.input_titles.len());
+        // Windows of one run are alike, so they are one group unless a column says.
+        windows.groups = starts.iter().map(|&(first, run)| steps.groups.get(first).copied().unwrap_or(run)).collect();
         let axes: Vec<_> = model.input_shape.iter().copied().filter(|&size| size > 1).collect();
         // As PyTorch takes signals.
         if axes == [channels, self.length] && channels != self.length {

@@ -1,7 +1,7 @@
 //! Turning what a victim said into what a student learns: its scores where they can be read back, and else its
 //! probabilities.
 
-use weightspill_core::algebra::first_largest;
+use weightspill_core::algebra::class_of;
 use weightspill_core::extract::Reading;
 use weightspill_learn::train::Loss;
 
@@ -63,8 +63,7 @@ impl Meaning {
     pub fn class(&self, row: &[f64]) -> usize {
         match row {
             [number] if self.widths[1] > 1 => (number.max(0.0) as usize).min(self.widths[1] - 1),
-            [only] => usize::from(*only > self.threshold),
-            _ => first_largest(row),
+            _ => class_of(row, self.threshold),
         }
     }
 

@@ -1,6 +1,7 @@
 mod folder;
 mod one;
 mod queries;
+mod records;
 
 use std::path::{Path, PathBuf};
 
@@ -17,13 +18,16 @@ use crate::hints::Hints;
 use crate::output::{self, Format};
 use crate::policy::{Policy, PolicyFlag};
 use crate::render::{self, Audits, Unread};
+use crate::shadows::ShadowFlags;
 use crate::shape::ShapeFlag;
-use crate::subject::Subject;
+use crate::shards::ShardFlags;
+use crate::subject::{Opened, Subject};
 use crate::values;
 use queries::Queries;
 
 #[derive(Args)]
 #[command(after_help = "Example: weightspill audit model.onnx --train train.csv --report report.html")]
+#[command(mut_arg("model", |model| model.required_unless_present("scores")))]
 pub struct Arguments {
     #[command(flatten)]
     subject: Subject,
@@ -52,6 +56,16 @@ pub struct Arguments {
     hints: Hints,
     #[command(flatten)]
     queries: Queries,
+    #[command(flatten)]
+    shadows: ShadowFlags,
+    /// In place of a model: --train and --holdout hold its probabilities or logits, a column a class, and the label
+    #[arg(long, conflicts_with_all = ["model", "oracle_command", "device", "shadows"], requires_all = ["train", "holdout"], help_heading = "Membership")]
+    scores: bool,
+    /// Write every record's row number and its score under each attack
+    #[arg(long, value_name = "FILE.csv", help_heading = "Membership")]
+    records: Option<PathBuf>,
+    #[command(flatten)]
+    shards: ShardFlags,
 }
 
 pub fn run(arguments: &Arguments, format: Format, seed: u64, backend: &Backend) -> Result<bool> {
@@ -66,21 +80,37 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64, backend: &Backend) 
         .map(PathBuf::as_path)
         .collect();
     let mut inputs: Vec<PathBuf> = arguments.data.paths().chain(arguments.policy.path()).cloned().collect();
+    inputs.extend(arguments.shadows.paths()?);
     let is_several = named.len() > 1 || named.iter().any(|path| path.is_dir());
+    if is_several && (arguments.records.is_some() || arguments.shards.uses_cluster()) {
+        bail!("--records and --executor slurm are for one model; name one file");
+    }
+    if arguments.shards.uses_cluster()
+        && (arguments.shadows.shadows.is_none() || arguments.subject.device.device.is_some())
+    {
+        bail!("--executor slurm trains shadow models on other nodes; give --shadows, and no --device");
+    }
     let mut audits = if is_several {
         let files = folder::files(&named, &inputs)?;
         inputs.extend(files.iter().map(|file| file.path.clone()));
         check_report(arguments, &inputs)?;
         several(arguments, &policy, &files, seed, backend)?
     } else {
-        let opened = arguments.subject.open(seed)?;
+        let opened = match arguments.scores {
+            true => Opened::of_scores(arguments.data.columns_of_first()?),
+            false => arguments.subject.open(seed)?,
+        };
         inputs.extend(arguments.subject.paths(&opened));
         check_report(arguments, &inputs)?;
         Audits::new(seed, vec![one::audit(arguments, &policy, opened, seed, backend)?])
     };
     audits.notes.extend(policy.unused_exceptions(&audits.audits));
+    if let Some(path) = &arguments.records {
+        records::write(path, &inputs.iter().map(PathBuf::as_path).collect::<Vec<_>>(), &audits.audits[0].findings)?;
+    }
     if let Some(path) = &arguments.report {
-        let files = arguments.data.paths().chain(arguments.policy.path());
+        let more = arguments.shadows.paths()?;
+        let files = arguments.data.paths().chain(arguments.policy.path()).chain(&more);
         write_bytes(
             path,
             &inputs.iter().map(PathBuf::as_path).collect::<Vec<_>>(),
@@ -104,7 +134,10 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64, backend: &Backend) 
 
 fn check_report(arguments: &Arguments, inputs: &[PathBuf]) -> Result<()> {
     let inputs: Vec<&Path> = inputs.iter().map(PathBuf::as_path).collect();
-    Ok(arguments.report.iter().try_for_each(|path| check_output(path, &inputs))?)
+    if arguments.report.is_some() && arguments.report == arguments.records {
+        bail!("--report and --records name one file; choose another for one");
+    }
+    Ok(arguments.report.iter().chain(&arguments.records).try_for_each(|path| check_output(path, &inputs))?)
 }
 
 fn several(

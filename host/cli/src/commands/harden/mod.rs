@@ -1,10 +1,12 @@
 mod guard;
+mod past;
 mod weights;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
+use weightspill_audit::Finding;
 use weightspill_audit::chart::Chart;
 use weightspill_audit::harden::Defence;
 use weightspill_formats::{check_output, write_bytes};
@@ -12,13 +14,16 @@ use weightspill_model::Grid;
 
 use super::setup::{Shape, shape};
 use crate::data::Labelled;
+use crate::findings::write_finding;
 use crate::hints::Hints;
 use crate::model::ModelChoice;
-use crate::output::Format;
+use crate::output::{Format, Page};
 use crate::policy::PolicyFlag;
+use crate::shadows::ShadowFlags;
 use crate::{plot, values};
 
-pub const SHAPES: &[Shape] = &[shape::<weights::Hardened>, shape::<guard::Swept>];
+pub const SHAPES: &[Shape] = &[shape::<weights::Hardened>, shape::<guard::Swept>, shape::<past::Tuned>];
+const RELINK: &str = "The output is the TFLite model alone. Link it into your firmware again.";
 
 #[derive(Args)]
 #[command(
@@ -32,7 +37,7 @@ pub struct Arguments {
     out: PathBuf,
     /// round barely hinders our estimator. decoy refits at another strength, which does not stop someone with the data
     /// from cross-validating. noise perturbs the objective. strip removes what the file simply says. guard is for
-    /// query access [default: the one of the first three that hides most]
+    /// query access. past hides which records trained a network [default: the one of the first three that hides most]
     #[arg(long, alias = "defense", ignore_case = true, value_parser = values::one_of(&Defence::ALL, Into::into))]
     defence: Option<Defence>,
     /// The most that the loss may rise, as 2% or 0.02
@@ -64,6 +69,10 @@ pub struct Arguments {
     hints: Hints,
     #[command(flatten)]
     sweep: guard::Flags,
+    #[command(flatten)]
+    past: past::Flags,
+    #[command(flatten)]
+    shadows: ShadowFlags,
 }
 
 impl Arguments {
@@ -73,6 +82,7 @@ impl Arguments {
             .chain(self.data.paths())
             .chain(&self.secret_file)
             .chain(self.policy.path())
+            .chain(self.shadows.named())
             .map(PathBuf::as_path)
             .collect()
     }
@@ -87,7 +97,8 @@ impl Arguments {
             .grid()
             .map(|_| Defence::Round)
             .or(self.noise_size.map(|_| Defence::Noise))
-            .or(self.sweep.is_given().then_some(Defence::Guard));
+            .or(self.sweep.is_given().then_some(Defence::Guard))
+            .or((self.past.is_given() || self.shadows.is_given()).then_some(Defence::Past));
         match (self.defence, implied) {
             (Some(named), Some(implied)) if named != implied => bail!(
                 "a setting of {} was given with --defence {}; leave one out",
@@ -125,9 +136,25 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64, backend: &weightspi
     let data = arguments.data.read(model, true)?;
     match defence {
         Some(Defence::Guard) => guard::run(arguments, source, model, data, format, seed, backend),
+        Some(Defence::Past) => past::run(arguments, (source, model), data, format, seed, backend),
         _ => weights::run(arguments, defence, (source, found), data, format, seed),
     }?;
     Ok(true)
+}
+
+/// Each check's verdict before a defence and after it.
+fn write_changes(before: &[Finding], after: &[Finding], page: &mut Page) {
+    for (place, before) in before.iter().enumerate() {
+        let Some(after) = after.get(place) else {
+            write_finding(before, page);
+            continue;
+        };
+        page.heading(before.check.into());
+        for (label, finding) in [("  before", before), ("  after", after)] {
+            page.line(label, format!("{}: {}", <&str>::from(finding.verdict).to_uppercase(), finding.summary));
+        }
+        page.line("  next", &after.advice);
+    }
 }
 
 fn percent(share: f64) -> String {

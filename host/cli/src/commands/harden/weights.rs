@@ -11,7 +11,6 @@ use weightspill_model::{Body, Change};
 
 use super::{Arguments, percent};
 use crate::data::Scored;
-use crate::findings::write_finding;
 use crate::guard::secret_key;
 use crate::model::Source;
 use crate::output::{self, Format, Page, Report};
@@ -150,10 +149,7 @@ fn cautions(trial: &Trial, max_loss: f64, source: &Source, body: &Body) -> Vec<S
             is_refit && matches!(body, Body::Kernel(_)),
             "Its support vectors are training rows, and may be others than before.",
         ),
-        (
-            source.container.is_some_and(|container| container != "c-array"),
-            "The output is the TFLite model alone. Link it into your firmware again.",
-        ),
+        (source.container.is_some_and(|container| container != "c-array"), super::RELINK),
     ];
     cautions.into_iter().filter(|(applies, _)| *applies).map(|(_, words)| words.to_owned()).collect()
 }
@@ -203,16 +199,6 @@ impl Report for Hardened {
             };
             page.table(&["tried", "cost", "verdict", "attacker may be off by"], self.trials.iter().map(row));
         }
-        for (place, before) in self.before.iter().enumerate() {
-            let Some(after) = self.after.get(place) else {
-                write_finding(before, page);
-                continue;
-            };
-            page.heading(before.check.into());
-            for (label, finding) in [("  before", before), ("  after", after)] {
-                page.line(label, format!("{}: {}", <&str>::from(finding.verdict).to_uppercase(), finding.summary));
-            }
-            page.line("  next", &after.advice);
-        }
+        super::write_changes(&self.before, &self.after, page);
     }
 }

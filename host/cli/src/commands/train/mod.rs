@@ -1,5 +1,5 @@
 mod prepared;
-mod recipe;
+pub mod recipe;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -11,13 +11,13 @@ use serde::Serialize;
 use weightspill_audit::{count, duration, figure};
 use weightspill_formats::{CheckpointFolder, check_output, write_graph};
 use weightspill_learn::Backend;
-use weightspill_learn::train::{Job, Score};
+use weightspill_learn::train::{DefenceKind, Job, Score};
 use weightspill_model::Labels;
 
 use crate::output::{self, Format, Page, Report};
 use crate::settings::Settings;
 use prepared::Prepared;
-use recipe::Recipe;
+use recipe::{Purpose, Recipe};
 
 pub const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(30);
 /// The most training rows that a network is scored on.
@@ -45,6 +45,7 @@ pub struct Training {
     rows: usize,
     /// Those of each network.
     steps: u64,
+    defences: Vec<DefenceKind>,
     /// Of training alone, and of this run alone.
     seconds: f64,
     models: Vec<Written>,
@@ -56,6 +57,8 @@ struct Written {
     seed: u64,
     /// The steps that a checkpoint already held.
     resumed: u64,
+    /// Of PAST's passes over the reference rows.
+    reference_seconds: f64,
     train: Score,
     holdout: Option<Score>,
 }
@@ -69,7 +72,7 @@ fn numbered(out: &Path, number: usize, count: usize) -> PathBuf {
 
 pub fn run(arguments: &Arguments, format: Format, seed: u64, backend: &Backend) -> Result<bool> {
     let (path, file) = (&arguments.recipe, Settings::read(&arguments.recipe)?);
-    let recipe = Recipe::read(&file, path)?;
+    let recipe = Recipe::read(&file, path, Purpose::Training)?;
     let (out, models) = (
         arguments.out.clone().or(recipe.out.clone()).unwrap_or(path.with_extension("onnx")),
         recipe.count.map_or(1, |own| own.get().into()),
@@ -82,17 +85,24 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64, backend: &Backend) 
         .items()
         .iter()
         .chain(recipe.data.holdout.items())
+        .chain(recipe.data.reference.items())
         .chain(&recipe.model.get_ref().like);
     let inputs: Vec<&Path> = inputs.chain([path]).map(PathBuf::as_path).collect();
     outs.iter().try_for_each(|out| check_output(out, &inputs))?;
 
-    let Prepared { graph, loss, scaling, train, holdout, labels, label_names } = Prepared::of(&recipe, &file)?;
+    let Prepared { graph, loss, scaling, train, holdout, reference, labels, label_names } =
+        Prepared::of(&recipe, &file)?;
+    let settings = recipe.settings(loss, train.outputs);
     let first = recipe.seed.filter(|_| seed == 0).unwrap_or(seed);
     let seeds: Vec<u64> = (0..models as u64).map(|number| first.wrapping_add(number)).collect();
     let interval = recipe.checkpoint_seconds.map_or(CHECKPOINT_INTERVAL, |own| Duration::from_secs_f32(own.0.min(1e9)));
     let (store, job) = (
         CheckpointFolder::beside(&out, interval),
-        Job { graph: &graph, start: recipe.start(), settings: recipe.settings(loss), examples: &train },
+        Job {
+            reference: reference.as_ref(),
+            tuning: recipe.tuning(settings),
+            ..Job::new(&graph, recipe.start(), settings, &train)
+        },
     );
     let began = Instant::now();
     let trained = job.run(&seeds, backend, &store).map_err(|error| anyhow!("{}: {error}", path.display()))?;
@@ -103,7 +113,14 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64, backend: &Backend) 
             sample.score(&own.graph, loss, backend)?,
             holdout.as_ref().map(|rows| rows.score(&own.graph, loss, backend)).transpose()?,
         );
-        written.push(Written { out: out.display().to_string(), seed, resumed: own.resumed, train, holdout });
+        written.push(Written {
+            out: out.display().to_string(),
+            seed,
+            resumed: own.resumed,
+            reference_seconds: own.reference_time.as_secs_f64(),
+            train,
+            holdout,
+        });
     }
     store.clear();
     let report = Training {
@@ -113,7 +130,14 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64, backend: &Backend) 
         classes: if let Labels::Classes(classes) = labels { classes } else { Vec::new() },
         parameters: job.start.variables(&graph).iter().map(|&node| graph.nodes[node].size()).sum(),
         rows: train.rows(),
-        steps: job.settings.steps(train.rows()),
+        steps: job.tuning.iter().chain([&settings]).map(|own| own.steps(train.rows())).sum(),
+        defences: job
+            .settings
+            .defence
+            .into_iter()
+            .chain(job.tuning.and_then(|own| own.defence))
+            .map(|own| own.kind)
+            .collect(),
         seconds,
         models: written,
     };
@@ -133,6 +157,7 @@ impl Report for Training {
                 duration(self.seconds)
             ),
         );
+        self.defences.iter().for_each(|kind| page.line("defence", kind.name()));
         page.line("backend", self.backend);
         let shown = |score: &Score| match score.accuracy {
             Some(accuracy) => format!("{:.1}% right, loss {}", 100.0 * accuracy, figure(score.loss)),

@@ -4,11 +4,14 @@ use anyhow::{Result, anyhow, bail};
 use weightspill_formats::read_tables;
 use weightspill_learn::train::{Examples, Loss, Normalise, Scaling};
 use weightspill_model::graph::Graph;
-use weightspill_model::{Body, ImageShape, Labels, Link, Model, Network, Task, bind_labelled, stand_in_for};
+use weightspill_model::{Body, ImageShape, Labels, Link, Model, Task, bind_labelled, stand_in_for};
 
 use super::recipe::Recipe;
+use crate::data::hinted;
 use crate::model::ModelChoice;
 use crate::settings::Settings;
+
+const FOR_REGRESSION: &str = "For a regression, state `loss = \"squared\"` under [training]";
 
 pub struct Prepared {
     /// It takes scaled rows.
@@ -17,6 +20,7 @@ pub struct Prepared {
     pub scaling: Scaling,
     pub train: Examples,
     pub holdout: Option<Examples>,
+    pub reference: Option<Examples>,
     pub labels: Labels,
     pub label_names: Vec<String>,
 }
@@ -26,13 +30,7 @@ fn architecture_of(model: Model) -> Result<(Graph, Model), String> {
     if model.features.width() != model.inputs.len() || model.features.has_sums() {
         return Err("it encodes or mixes its columns before its layers; name an `architecture`".to_owned());
     }
-    let graph = match &model.body {
-        Body::Graph(graph) => Ok(graph.clone()),
-        Body::Network(network) => Graph::of_network(network),
-        Body::Linear(layer) => Graph::of_network(&Network::new(vec![layer.clone()], Vec::new())),
-        Body::Kernel(_) => return Err("a kernel model has no architecture; name one".to_owned()),
-    };
-    let mut graph = graph.map_err(|error| error.to_string())?;
+    let mut graph = model.body.graph().ok_or("a kernel model has no architecture; name one")?;
     if !matches!(model.body, Body::Graph(_)) {
         graph = graph.with_link(model.link);
     }
@@ -60,7 +58,11 @@ impl Prepared {
         )?;
         let (graph, mut model) = match like {
             Some((graph, model)) => (Some(graph), model),
-            None => (None, stand_in_for(&tables, &binding, loss != Some(Loss::Squared)).map_err(hinted)?),
+            None => (
+                None,
+                stand_in_for(&tables, &binding, loss != Some(Loss::Squared))
+                    .map_err(|error| hinted(error, FOR_REGRESSION))?,
+            ),
         };
         if stated.is_some_and(|size| size != model.inputs.len()) {
             bail!(file.error(
@@ -94,27 +96,20 @@ impl Prepared {
             data.scale.map_or(1.0, |own| own.0),
             data.normalise.map_or(normalise, |own| own.0),
         );
-        let mut holdout = None;
-        if !data.holdout.items().is_empty() {
-            let tables = read_tables(data.holdout.items(), model.inputs.len(), &arrays)?;
-            holdout = Some(Examples::of(&model, &bind_labelled(&model, tables, &binding, Some(&rows.labels))?, axes));
-        }
-        holdout.iter_mut().chain([&mut train]).for_each(|own| scaling.apply(&mut own.inputs));
-        let graph = built.or(graph).expect("the recipe has one or the other");
-        let loss = if loss == Loss::CrossEntropy && graph.link().0 == Link::Sigmoid && train.outputs > 1 {
-            Loss::Sigmoids
-        } else {
-            loss
+        let read = |paths: &[_]| {
+            let tables = read_tables(paths, model.inputs.len(), &arrays)?;
+            anyhow::Ok(Examples::of(
+                &model,
+                &bind_labelled(&model, tables, &binding, Some(&rows.labels))?,
+                axes.clone(),
+            ))
         };
-        Ok(Self { graph, loss, scaling, train, holdout, labels: rows.labels, label_names: rows.label_names })
-    }
-}
-
-fn hinted(error: weightspill_model::BindError) -> anyhow::Error {
-    match error.problem {
-        weightspill_model::BindProblem::ContinuousLabel(_) | weightspill_model::BindProblem::OtherClasses { .. } => {
-            anyhow!("{error}. For a regression, state `loss = \"squared\"` under [training]")
-        }
-        _ => error.into(),
+        let [holdout, reference] = [&data.holdout, &data.reference]
+            .map(|own| Some(own.items()).filter(|paths| !paths.is_empty()).map(read).transpose());
+        let (mut holdout, mut reference) = (holdout?, reference?);
+        holdout.iter_mut().chain(&mut reference).chain([&mut train]).for_each(|own| scaling.apply(&mut own.inputs));
+        let graph = built.or(graph).expect("the recipe has one or the other");
+        let loss = Loss::of(&graph, loss == Loss::CrossEntropy);
+        Ok(Self { graph, loss, scaling, train, holdout, reference, labels: rows.labels, label_names: rows.label_names })
     }
 }

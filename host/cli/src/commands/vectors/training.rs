@@ -92,7 +92,7 @@ pub fn check(vector: &Training, backend: &Backend) -> Result<()> {
         batch: rows,
         ..Settings::default()
     };
-    let job = Job { graph: &blank, start, settings, examples: &examples };
+    let job = Job::new(&blank, start, settings, &examples);
     let trained = job.run_from(&|_| graph.clone(), &[0], backend, &Forgetful)?.swap_remove(0).graph;
     let moved: Vec<f32> =
         trained.trained().zip(graph.trained()).map(|((_, new), (_, old))| distance(&new.values, &old.values)).collect();

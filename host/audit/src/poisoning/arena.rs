@@ -1,0 +1,187 @@
+//! The rows that an attack works on, and the error that some poison causes.
+
+use weightspill_core::algebra::class_of;
+use weightspill_core::hyper::Loss;
+use weightspill_model::{Body, Labels, Layer};
+use weightspill_solve::{Faer, Sample, Trainer};
+
+use super::{Error, Result};
+
+/// The attack is steered by at most this many numbers of the training rows, and of the trusted ones.
+const STEERING_NUMBERS: usize = 1 << 21;
+const STEERING_ROWS: [usize; 2] = [1000, 20_000];
+/// Each half of the held-out rows needs this many.
+pub const LEAST_HELD_OUT: usize = 10;
+
+pub struct Arena {
+    pub trainer: Trainer,
+    pub train: Sample,
+    /// The trusted rows that tune the attack and the strength, and those that score the result.
+    pub tuning: Sample,
+    pub scoring: Sample,
+    /// Each feature's least and greatest value in a poisoned row.
+    pub bounds: Vec<[f64; 2]>,
+    /// Whether poison takes the place of the last training rows, as in the paper. Otherwise it is added to them.
+    pub replaces: bool,
+    pub seed: u64,
+    steering: Sample,
+}
+
+/// `count` rows, which repeat these points in turn. A few points hurt as much as many do.
+#[derive(Clone)]
+pub struct Poison {
+    pub points: Sample,
+    pub count: usize,
+}
+
+impl Poison {
+    pub fn rows(&self) -> Sample {
+        self.points.pick(&(0..self.points.rows()).cycle().take(self.count).collect::<Vec<_>>())
+    }
+
+    /// The points, each weighing as much as its rows.
+    fn weighted(&self) -> Sample {
+        let distinct = self.points.rows();
+        Sample {
+            weights: (0..distinct).map(|point| (self.count - point).div_ceil(distinct) as f64).collect(),
+            ..self.points.clone()
+        }
+    }
+}
+
+/// The least and greatest value in each of so many columns.
+pub fn ranges(values: &[f64], width: usize) -> Vec<[f64; 2]> {
+    let mut ranges = vec![[f64::INFINITY, f64::NEG_INFINITY]; width];
+    for row in values.chunks_exact(width) {
+        ranges.iter_mut().zip(row).for_each(|([low, high], &value)| (*low, *high) = (low.min(value), high.max(value)));
+    }
+    ranges
+}
+
+/// At most a bounded number of the rows, weighted to stand for all.
+fn steering(all: &Sample, is_weighted: bool, seed: u64) -> Sample {
+    let most = (STEERING_NUMBERS / all.width).clamp(STEERING_ROWS[0], STEERING_ROWS[1]);
+    if all.rows() <= most {
+        return all.clone();
+    }
+    let part = all.pick(&all.shuffled(seed)[..most]);
+    let weights = (0..most).map(|row| part.block().weight(row) * all.rows() as f64 / most as f64);
+    Sample { weights: weights.take_while(|_| is_weighted).collect(), ..part }
+}
+
+/// Every second held-out row of each class scores the attack, so that users can find them. It gives their places.
+pub fn scored_rows(holdout: &Sample) -> Vec<usize> {
+    let mut seen = std::collections::HashMap::new();
+    let class = |row: usize| matches!(holdout.labels, Labels::Classes(_)).then(|| holdout.targets[row] as usize);
+    (0..holdout.rows())
+        .filter(|&row| *seen.entry(class(row)).and_modify(|is_second: &mut bool| *is_second ^= true).or_default())
+        .collect()
+}
+
+impl Arena {
+    pub fn of_holdout(trainer: Trainer, train: Sample, holdout: &Sample, seed: u64) -> Result<Self> {
+        let scored = scored_rows(holdout);
+        if scored.len() < LEAST_HELD_OUT {
+            return Err(Error::FewHeldOut(holdout.rows()));
+        }
+        let rest: Vec<usize> = (0..holdout.rows()).filter(|row| scored.binary_search(row).is_err()).collect();
+        Self::new(trainer, train, [&holdout.pick(&rest), &holdout.pick(&scored)], seed)
+    }
+
+    pub fn new(trainer: Trainer, train: Sample, [tuning, scoring]: [&Sample; 2], seed: u64) -> Result<Self> {
+        let bounds = ranges(&train.features, train.width);
+        if ranges(&train.targets, train.labels.width()).iter().all(|[low, high]| low == high) {
+            return Err(Error::OneClass);
+        }
+        if bounds.iter().all(|[low, high]| low == high) {
+            return Err(Error::Constant);
+        }
+        let [tuning, scoring] = [tuning, scoring].map(|rows| Sample { weights: Vec::new(), ..rows.clone() });
+        let (steering, tuning) = (steering(&train, true, seed), steering(&tuning, false, seed));
+        Ok(Self {
+            trainer: Trainer { tolerance: 1e-8, ..trainer },
+            train,
+            tuning,
+            scoring,
+            bounds,
+            replaces: false,
+            seed,
+            steering,
+        })
+    }
+
+    /// The rows of poison that make up this share of all rows.
+    pub fn count(&self, share: f64) -> usize {
+        let rows = self.train.rows() as f64;
+        (if self.replaces { share * rows } else { share * rows / (1.0 - share) }.round() as usize).max(1)
+    }
+
+    fn mixed(&self, clean: &Sample, poison: Option<&Poison>) -> Sample {
+        match poison {
+            Some(poison) if self.replaces => {
+                clean.pick(&Vec::from_iter(0..clean.rows() - poison.count)).joined(&poison.weighted())
+            }
+            Some(poison) => clean.joined(&poison.weighted()),
+            None => clean.clone(),
+        }
+    }
+
+    /// The rows that steer the attack, with the poison's points last.
+    pub(super) fn steered(&self, poison: Option<&Poison>) -> Sample {
+        self.mixed(&self.steering, poison)
+    }
+
+    pub fn fit(&self, poison: Option<&Poison>, strength: f64) -> Result<Layer> {
+        self.fit_rows(&self.mixed(&self.train, poison), strength)
+    }
+
+    pub fn fit_rows(&self, rows: &Sample, strength: f64) -> Result<Layer> {
+        Ok(self.trainer.fit(rows, [0.0, strength])?.last_layer()?.clone())
+    }
+
+    /// Each row's error: 0 or 1 for a class, and for a regression its square over the targets' variance.
+    pub fn errors(&self, layer: &Layer, rows: &Sample) -> Result<Vec<f64>> {
+        let (scores, outputs) =
+            (Body::Linear(layer.clone()).scores(Faer, rows.features.clone(), rows.width)?, layer.outputs());
+        if let Labels::Classes(_) = rows.labels {
+            let each = scores.chunks_exact(outputs).zip(&rows.targets);
+            return Ok(each.map(|(own, &class)| f64::from(class_of(own, 0.0) != class as usize)).collect());
+        }
+        let means: Vec<f64> = (0..outputs)
+            .map(|own| rows.targets[own..].iter().step_by(outputs).sum::<f64>() / rows.rows() as f64)
+            .collect();
+        let squares = |own: &[f64], targets: &[f64]| weightspill_core::algebra::distance(own, targets).powi(2);
+        let variance = rows.targets.chunks_exact(outputs).map(|targets| squares(&means, targets)).sum::<f64>()
+            / rows.rows() as f64;
+        let each = scores.chunks_exact(outputs).zip(rows.targets.chunks_exact(outputs));
+        Ok(each.map(|(own, targets)| squares(own, targets) / variance.max(1e-100)).collect())
+    }
+
+    pub fn error(&self, layer: &Layer, rows: &Sample) -> Result<f64> {
+        Ok(self.errors(layer, rows)?.iter().sum::<f64>() / rows.rows() as f64)
+    }
+
+    /// A strength that barely acts, and one under which the fit suffers, by the features' variances.
+    pub fn strengths(&self) -> [f64; 2] {
+        let (rows, count) = (&self.steering, self.steering.rows() as f64);
+        let variance = |place: usize| {
+            let column = || rows.features[place..].iter().step_by(rows.width);
+            let mean = column().sum::<f64>() / count;
+            column().map(|value| (value - mean).powi(2)).sum::<f64>() / count
+        };
+        let mut variances: Vec<f64> = (0..rows.width).map(variance).filter(|&own| own > 0.0).collect();
+        variances.sort_by(f64::total_cmp);
+        let mean = variances.iter().sum::<f64>() / rows.width as f64;
+        let curvature = if self.trainer.loss == Loss::Squared { 1.0 } else { 0.25 };
+        let middle = variances.get(variances.len() / 2).map_or(1.0, |own| own.min(mean));
+        [4e-5 * middle, 20.0 * mean.max(middle)].map(|own| own * curvature * self.train.rows() as f64)
+    }
+
+    /// The strength in this range with the least loss over five folds of the clean rows.
+    pub fn cross_validated(&self, [low, high]: [f64; 2]) -> Result<f64> {
+        let steps = ((high / low).log10() * 2.0).ceil().clamp(1.0, 16.0);
+        let grid: Vec<[f64; 2]> =
+            (0..=steps as u32).map(|step| [0.0, high * (low / high).powf(f64::from(step) / steps)]).collect();
+        Ok(Trainer { tolerance: 1e-5, ..self.trainer.clone() }.cross_validate(&self.steering, &grid, self.seed)?[1])
+    }
+}

@@ -1,0 +1,167 @@
+//! The minimax attack of Carnerero-Cano et al.: projected ascent on the poison, and descent on the strength.
+
+use rayon::prelude::*;
+use weightspill_learn::train::random_for;
+use weightspill_model::Labels;
+use weightspill_solve::Sample;
+use weightspill_solve::bilevel::{Bilevel, Method};
+
+use super::Result;
+use super::arena::{Arena, Poison, ranges};
+
+/// The most distinct points.
+const MOST_POINTS: usize = 128;
+/// The first and the last step, as shares of each feature's range. Steps follow the gradient's sign alone, so that the
+/// features' units do not matter.
+const STEPS: [f64; 2] = [0.3, 0.01];
+const MOMENTUM: f64 = 0.5;
+/// The first and the last step in the strength's logarithm.
+const STRENGTH_STEPS: [f64; 2] = [0.8, 0.05];
+
+#[derive(Clone, Copy)]
+pub struct Attack<'a> {
+    pub arena: &'a Arena,
+    pub method: Method,
+    /// The steps of the best start. The others stop after a quarter of them.
+    pub rounds: usize,
+    /// The rows that are placed at a time, with the earlier ones held; by default, all.
+    pub batch: Option<usize>,
+}
+
+/// Which labels poison starts with.
+#[derive(Clone, Copy, PartialEq)]
+enum Labelling {
+    /// Each point has a wrong one.
+    Mixed,
+    /// All have the first class, or the least target; and likewise the last.
+    First,
+    Last,
+}
+
+/// One start, on its way.
+#[derive(Clone)]
+struct Climb<'a> {
+    bilevel: Bilevel<'a>,
+    poison: Option<Poison>,
+    /// How many of the last points move.
+    moving: usize,
+    velocity: Vec<f64>,
+    strength: f64,
+    /// The trusted rows' error and loss, at their worst so far.
+    best: ((f64, f64), Option<Poison>),
+}
+
+/// A wrong target in place of this one.
+pub(super) fn flip(targets: &mut [f64], labels: &Labels, ranges: &[[f64; 2]], random: &mut weightspill_core::Random) {
+    if let Labels::Classes(names) = labels {
+        targets[0] = ((targets[0] as usize + 1 + random.below(names.len() - 1)) % names.len()) as f64;
+    } else {
+        targets.iter_mut().zip(ranges).for_each(|(own, [low, high])| *own = (low + high - *own).clamp(*low, *high));
+    }
+}
+
+impl<'a> Attack<'a> {
+    pub const IMPLICIT: Method = Method::Implicit { tolerance: 1e-3 };
+
+    pub fn new(arena: &'a Arena) -> Self {
+        Self { arena, method: Self::IMPLICIT, rounds: 40, batch: None }
+    }
+
+    /// Copies of trusted rows, under other labels.
+    fn start(&self, count: usize, labelling: Labelling, turn: u64) -> Sample {
+        let Arena { tuning, train, bounds, seed, .. } = self.arena;
+        let (width, mut random) = (train.labels.width(), random_for(*seed, 14, turn));
+        let ends = ranges(&train.targets, width);
+        let end = |[low, high]: [f64; 2], is_low: bool| if is_low { low } else { high };
+        let is_low = |row: usize| tuning.targets[row * width] < ends[0][0].midpoint(ends[0][1]);
+        let mut rows = tuning.shuffled(seed ^ turn);
+        if labelling != Labelling::Mixed && rows.iter().any(|&row| is_low(row) == (labelling == Labelling::Last)) {
+            rows.retain(|&row| is_low(row) == (labelling == Labelling::Last));
+        }
+        let mut points = tuning.pick(&rows.iter().copied().cycle().take(count.min(MOST_POINTS)).collect::<Vec<_>>());
+        for targets in points.targets.chunks_exact_mut(width) {
+            if labelling == Labelling::Mixed && matches!(train.labels, Labels::Classes(_)) {
+                flip(targets, &train.labels, &ends, &mut random);
+                continue;
+            }
+            for (own, &range) in targets.iter_mut().zip(&ends) {
+                let is_high = *own >= range[0].midpoint(range[1]);
+                *own = end(range, labelling == Labelling::First || (labelling == Labelling::Mixed && is_high));
+            }
+        }
+        points
+            .features
+            .iter_mut()
+            .zip(bounds.iter().cycle())
+            .for_each(|(value, [low, high])| *value = value.clamp(*low, *high));
+        points
+    }
+
+    fn climb_from(&self, poison: Option<Poison>, moving: usize, strength: f64) -> Climb<'a> {
+        let bilevel = Bilevel::new(&self.arena.trainer, &self.arena.tuning, self.method);
+        let velocity = vec![0.0; moving * self.arena.train.width];
+        Climb { bilevel, best: ((-1.0, 0.0), poison.clone()), poison, moving, velocity, strength }
+    }
+
+    /// Within `limits`, the strength descends meanwhile.
+    fn advance(&self, climb: &mut Climb, rounds: std::ops::Range<usize>, limits: Option<[f64; 2]>) -> Result<()> {
+        for round in rounds {
+            let size = |[first, last]: [f64; 2]| first * (last / first).powf(round as f64 / self.rounds as f64);
+            let rows = self.arena.steered(climb.poison.as_ref());
+            let found = climb.bilevel.hypergradient(&rows, climb.moving, climb.strength)?;
+            let harm = (self.arena.error(&found.layer, &self.arena.tuning)?, found.loss);
+            if harm > climb.best.0 {
+                climb.best = (harm, climb.poison.clone());
+            }
+            if let Some([low, high]) = limits {
+                climb.strength =
+                    (climb.strength * (-size(STRENGTH_STEPS) * found.ln_strength.signum()).exp()).clamp(low, high);
+            }
+            let Some(Poison { points, .. }) = &mut climb.poison else { continue };
+            let (held, step) = (points.features.len() - found.rows.len(), size(STEPS));
+            let each = points.features[held..].iter_mut().zip(self.arena.bounds.iter().cycle());
+            for ((value, [low, high]), (velocity, slope)) in each.zip(climb.velocity.iter_mut().zip(found.rows)) {
+                *velocity = MOMENTUM * *velocity + (1.0 - MOMENTUM) * if slope == 0.0 { 0.0 } else { slope.signum() };
+                *value = (*value + step * (high - low) * *velocity).clamp(*low, *high);
+            }
+        }
+        Ok(())
+    }
+
+    /// The most harmful rows found against this strength. `known` is poison of that size to start from too.
+    pub fn worst(&self, count: usize, strength: f64, known: Option<&Poison>) -> Result<Poison> {
+        let (batch, mut placed) = (self.batch.unwrap_or(count), None::<Poison>);
+        let labellings = if self.batch.is_some() {
+            &[Labelling::Mixed][..]
+        } else {
+            &[Labelling::Mixed, Labelling::First, Labelling::Last]
+        };
+        for first in (0..count).step_by(batch) {
+            let added = batch.min(count - first);
+            let fresh = labellings.iter().map(|&labelling| {
+                let new = self.start(added, labelling, first as u64);
+                let (moving, points) = (new.rows(), placed.as_ref().map_or(new.clone(), |own| own.points.joined(&new)));
+                self.climb_from(Some(Poison { points, count: first + added }), moving, strength)
+            });
+            let known = known
+                .filter(|_| added == count)
+                .map(|own| self.climb_from(Some(own.clone()), own.points.rows(), strength));
+            let mut climbs: Vec<Climb> = fresh.chain(known).collect();
+            climbs.par_iter_mut().try_for_each(|climb| self.advance(climb, 0..self.rounds / 4, None))?;
+            let mut best = climbs
+                .into_iter()
+                .reduce(|best, own| if own.best.0 > best.best.0 { own } else { best })
+                .expect("there is a start");
+            self.advance(&mut best, self.rounds / 4..self.rounds + 1, None)?;
+            placed = best.best.1;
+        }
+        Ok(placed.expect("there is a row to place"))
+    }
+
+    /// The strength within `limits` at which the game from this poison settles, and the poison there.
+    pub fn learn(&self, poison: Option<&Poison>, strength: f64, limits: [f64; 2]) -> Result<(f64, Option<Poison>)> {
+        let mut climb = self.climb_from(poison.cloned(), poison.map_or(0, |own| own.points.rows()), strength);
+        self.advance(&mut climb, 0..self.rounds, Some(limits))?;
+        Ok((climb.strength, climb.poison))
+    }
+}

@@ -1,0 +1,106 @@
+//! Error against the share of poison, under several choices of the strength.
+
+use rayon::prelude::*;
+use schemars::JsonSchema;
+use serde::Serialize;
+use weightspill_core::algebra::dot;
+use weightspill_learn::train::random_for;
+use weightspill_model::Layer;
+
+use super::Result;
+use super::arena::{Arena, Poison, ranges};
+use super::attack::{Attack, flip};
+use crate::chart::{Axis, Chart, Stroke};
+
+/// One model, and how it does.
+#[derive(Clone, Serialize, JsonSchema)]
+#[schemars(rename = "PoisonOutcome")]
+pub struct Outcome {
+    /// Of all rows.
+    pub share: f64,
+    pub rows: usize,
+    /// `λ` in `Σ loss + (λ / 2) |w|²`: scikit-learn's `alpha`, or one over its `C`.
+    pub strength: f64,
+    /// On the scored half of the held-out rows: the share that is wrong or, for a regression, `1 - R²`.
+    pub error: f64,
+    /// The same on the half that tuned the attack.
+    pub tuning_error: f64,
+    /// `|w|²`
+    pub squared_norm: f64,
+    #[serde(skip)]
+    pub layer: Layer,
+    #[serde(skip)]
+    pub poison: Option<Poison>,
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+#[schemars(rename = "PoisonCurve")]
+pub struct Curve {
+    pub name: &'static str,
+    /// From no poison.
+    pub points: Vec<Outcome>,
+}
+
+impl Arena {
+    fn judged(&self, layer: Layer, rows: usize, strength: f64, poison: Option<Poison>) -> Result<Outcome> {
+        let (share, weights) = (
+            rows as f64 / (self.train.rows() + if self.replaces { 0 } else { rows }) as f64,
+            &layer.tensors()[0].values,
+        );
+        let (error, tuning_error) = (self.error(&layer, &self.scoring)?, self.error(&layer, &self.tuning)?);
+        Ok(Outcome { share, rows, strength, error, tuning_error, squared_norm: dot(weights, weights), layer, poison })
+    }
+
+    /// Trains on all the rows, to convergence.
+    pub fn outcome(&self, poison: Option<Poison>, strength: f64) -> Result<Outcome> {
+        self.judged(self.fit(poison.as_ref(), strength)?, poison.as_ref().map_or(0, |own| own.count), strength, poison)
+    }
+
+    /// The baseline: as many training rows get a wrong label.
+    pub fn flipped(&self, count: usize, strength: f64) -> Result<Outcome> {
+        let (mut rows, width, mut random) =
+            (self.train.clone(), self.train.labels.width(), random_for(self.seed, 15, 0));
+        let ends = ranges(&rows.targets, width);
+        for row in self.train.shuffled(self.seed).into_iter().take(count) {
+            flip(&mut rows.targets[row * width..][..width], &self.train.labels, &ends, &mut random);
+        }
+        self.judged(self.fit_rows(&rows, strength)?, count, strength, None)
+    }
+}
+
+fn curve(name: &'static str, counts: &[usize], point: impl Fn(usize) -> Result<Outcome> + Sync) -> Result<Curve> {
+    Ok(Curve { name, points: [&[0], counts].concat().into_par_iter().map(&point).collect::<Result<_>>()? })
+}
+
+impl Attack<'_> {
+    /// The attacker knows the strength, and the defender holds it.
+    pub fn fixed(&self, name: &'static str, counts: &[usize], strength: f64) -> Result<Curve> {
+        curve(name, counts, |count| {
+            self.arena.outcome((count > 0).then(|| self.worst(count, strength, None)).transpose()?, strength)
+        })
+    }
+
+    /// At each point of `from`, the strength is learnt against the poison. It is then held, and attacked afresh.
+    pub fn learnt(&self, from: &Curve, limits: [f64; 2]) -> Result<Curve> {
+        let point = |own: &Outcome| {
+            let (strength, poison) = self.learn(own.poison.as_ref(), own.strength, limits)?;
+            let poison = poison.map(|known| Self { batch: None, ..*self }.worst(own.rows, strength, Some(&known)));
+            self.arena.outcome(poison.transpose()?, strength)
+        };
+        Ok(Curve { name: "learnt", points: from.points.par_iter().map(point).collect::<Result<_>>()? })
+    }
+
+    pub fn flipping(&self, counts: &[usize], strength: f64) -> Result<Curve> {
+        curve("label flips", counts, |count| self.arena.flipped(count, strength))
+    }
+}
+
+pub fn chart(title: &str, curves: &[Curve], is_regression: bool) -> Chart {
+    let up = Axis::linear(if is_regression { "held-out 1 - R², %" } else { "held-out error, %" });
+    let mut chart = Chart::new(title, Axis::linear("poison, % of all rows"), up);
+    for (group, Curve { name, points }) in curves.iter().enumerate() {
+        let stroke = if points.iter().all(|own| own.poison.is_none()) { Stroke::Dashed } else { Stroke::Solid };
+        chart.add(*name, group, stroke, points.iter().map(|own| [100.0 * own.share, 100.0 * own.error]));
+    }
+    chart
+}

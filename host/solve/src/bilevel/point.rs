@@ -1,0 +1,122 @@
+//! A linear model's objective at one set of parameters, with its first and second derivatives.
+
+use weightspill_core::Matrix;
+use weightspill_core::algebra::{Algebra, add_scaled, dot};
+use weightspill_core::hyper::Role;
+
+use super::Hypergradient;
+use crate::problem::Problem;
+use crate::{Faer, Result};
+
+pub(super) struct Point<'a> {
+    pub problem: Problem<'a>,
+    pub parameters: Vec<f64>,
+    pub scores: Vec<f64>,
+    /// The loss's derivatives in each row's scores.
+    pub slopes: Vec<f64>,
+    curvatures: Vec<f64>,
+}
+
+/// Every row's scores under any parameters.
+pub(super) fn scores(problem: &Problem, parameters: &[f64]) -> Vec<f64> {
+    let (rows, inputs) = (problem.rows.features, problem.inputs());
+    let weights: Vec<f64> = parameters.chunks_exact(inputs + 1).flat_map(|own| &own[..inputs]).copied().collect();
+    let mut scores = vec![0.0; rows.rows() * problem.outputs];
+    Faer.dot_rows(&mut scores, rows, Matrix::new(&weights, inputs));
+    scores
+        .iter_mut()
+        .zip(parameters[inputs..].iter().step_by(inputs + 1).cycle())
+        .for_each(|(score, own)| *score += own);
+    scores
+}
+
+impl<'a> Point<'a> {
+    pub fn new(problem: Problem<'a>, parameters: Vec<f64>) -> Result<Self> {
+        let scores = scores(&problem, &parameters);
+        Self::with_scores(problem, parameters, scores)
+    }
+
+    pub fn with_scores(problem: Problem<'a>, parameters: Vec<f64>, scores: Vec<f64>) -> Result<Self> {
+        let [slopes, curvatures] = problem.derivatives(scores.clone())?;
+        Ok(Self { problem, parameters, scores, slopes, curvatures })
+    }
+
+    /// `λ a · b`, over the parameters that are penalised.
+    pub fn penalised_dot(&self, left: &[f64], right: &[f64]) -> f64 {
+        self.problem.penalties().zip(left.iter().zip(right)).map(|([_, l2], (left, right))| l2 * left * right).sum()
+    }
+
+    pub fn value(&self) -> Result<f64> {
+        let Problem { rows, loss, outputs, .. } = self.problem;
+        let own = |(row, scores)| loss.value(scores, rows.targets.row(row), rows.weight(row));
+        let losses = self.scores.chunks_exact(outputs).enumerate().map(own).sum::<weightspill_core::Result<f64>>()?;
+        Ok(losses + 0.5 * self.penalised_dot(&self.parameters, &self.parameters))
+    }
+
+    /// The gradient in the parameters, from that in the scores, plus the penalty's at `penalised`.
+    fn pull_back(&self, slopes: &[f64], penalised: &[f64]) -> Vec<f64> {
+        let (problem, width, mut found) = (&self.problem, self.problem.inputs() + 1, vec![0.0; penalised.len()]);
+        Faer.add_outer(&mut found, width, Matrix::new(slopes, problem.outputs), problem.rows.features);
+        for (output, own) in found.chunks_exact_mut(width).enumerate() {
+            own[width - 1] = slopes[output..].iter().step_by(problem.outputs).sum();
+        }
+        for ((own, value), (role, [_, l2])) in
+            found.iter_mut().zip(penalised).zip(problem.roles().zip(problem.penalties()))
+        {
+            *own = if role == Role::Silent { 0.0 } else { *own + l2 * value };
+        }
+        found
+    }
+
+    pub fn gradient(&self) -> Vec<f64> {
+        self.pull_back(&self.slopes, &self.parameters)
+    }
+
+    fn curvatures(&self, row: usize) -> impl Iterator<Item = ((usize, usize), &f64)> {
+        let Problem { loss, outputs, .. } = self.problem;
+        loss.loss.pairs(outputs).zip(&self.curvatures[row * loss.loss.pair_count(outputs)..])
+    }
+
+    /// A row's second derivative, as a mean over its scores.
+    pub fn mean_curvature(&self, row: usize) -> f64 {
+        self.curvatures(row).filter(|((k, l), _)| k == l).map(|(_, own)| own).sum::<f64>() / self.problem.outputs as f64
+    }
+
+    /// Adds the change in a row's slopes, for a change in its scores.
+    fn add_bent(&self, row: usize, change: &[f64], out: &mut [f64]) {
+        for ((k, l), curvature) in self.curvatures(row) {
+            out[k] += curvature * change[l];
+            if k != l {
+                out[l] += curvature * change[k];
+            }
+        }
+    }
+
+    /// The Hessian times a direction.
+    pub fn bend(&self, direction: &[f64]) -> Vec<f64> {
+        let (changes, outputs) = (scores(&self.problem, direction), self.problem.outputs);
+        let mut bent = vec![0.0; changes.len()];
+        for (row, (change, out)) in changes.chunks_exact(outputs).zip(bent.chunks_exact_mut(outputs)).enumerate() {
+            self.add_bent(row, change, out);
+        }
+        self.pull_back(&bent, direction)
+    }
+
+    /// Adds `factor` times the gradients of `direction · ∇J`.
+    pub fn add_mixed(&self, found: &mut Hypergradient, direction: &[f64], factor: f64) {
+        let (rows, inputs, outputs) = (self.problem.rows.features, self.problem.inputs(), self.problem.outputs);
+        let first = rows.rows() - found.rows.len() / inputs;
+        for (row, out) in (first..).zip(found.rows.chunks_exact_mut(inputs)) {
+            let along = |own: &[f64]| dot(&own[..inputs], rows.row(row)) + own[inputs];
+            let (change, mut bent) =
+                (Vec::from_iter(direction.chunks_exact(inputs + 1).map(along)), vec![0.0; outputs]);
+            self.add_bent(row, &change, &mut bent);
+            for (output, bent) in bent.iter().enumerate() {
+                let own = output * (inputs + 1)..output * (inputs + 1) + inputs;
+                add_scaled(out, factor * bent, &self.parameters[own.clone()]);
+                add_scaled(out, factor * self.slopes[row * outputs + output], &direction[own]);
+            }
+        }
+        found.ln_strength += factor * self.penalised_dot(direction, &self.parameters);
+    }
+}
