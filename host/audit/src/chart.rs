@@ -5,6 +5,20 @@ pub struct Chart {
     pub title: String,
     pub axes: [Axis; 2],
     pub series: Vec<Series>,
+    /// Drawn behind the series.
+    pub map: Option<Map>,
+}
+
+/// A value at each point of an even grid.
+#[derive(Clone, Debug)]
+pub struct Map {
+    pub label: String,
+    /// Across, up and the value.
+    pub cells: Vec<[f64; 3]>,
+    /// The grid's spacing.
+    pub step: f64,
+    /// The values at the two ends of the shading.
+    pub range: [f64; 2],
 }
 
 #[derive(Clone, Debug, Default)]
@@ -51,7 +65,7 @@ impl Axis {
 
 impl Chart {
     pub fn new(title: impl Into<String>, across: Axis, up: Axis) -> Self {
-        Self { title: title.into(), axes: [across, up], series: Vec::new() }
+        Self { title: title.into(), axes: [across, up], ..Self::default() }
     }
 
     /// Points that are not finite are left out.

@@ -16,6 +16,9 @@ pub fn write_finding(finding: &Finding, page: &mut Page) {
         .into_iter()
         .chain([("next", finding.advice.clone())])
         .for_each(|(label, text)| page.line(&format!("  {label}"), text));
+    if let [titles, rows @ ..] = &table(finding)[..] {
+        page.table(&titles.iter().map(String::as_str).collect::<Vec<_>>(), rows.to_vec());
+    }
 }
 
 pub fn evidence(finding: &Finding) -> Lines {
@@ -99,31 +102,6 @@ fn of_membership(details: &membership::Details) -> Lines {
     lines.extend(
         details.shadows.iter().map(|own| ("shadows", format!("{}; {}, {}", own.performance, own.count, own.training))),
     );
-    let mut shown: Vec<(Vec<&str>, String)> = Vec::new();
-    for membership::Attack { name, figures, .. } in &details.attacks {
-        let rate = |rate: &membership::Rate| {
-            let found = rate.tpr.zip(rate.tpr_low.zip(rate.tpr_high));
-            let found =
-                found.map(|(tpr, (low, high))| format!("{} ({} to {})", percent(tpr), percent(low), percent(high)));
-            format!("; at {}% FPR {}", 100.0 * rate.fpr, found.as_deref().unwrap_or("not measurable"))
-        };
-        let words = format!(
-            "AUC {:.3} ({:.3} to {:.3}); advantage {} ({} to {}){}",
-            figures.auc,
-            figures.auc_low,
-            figures.auc_high,
-            percent(figures.advantage),
-            percent(figures.advantage_low),
-            percent(figures.advantage_high),
-            figures.tpr_at_fpr.iter().map(rate).collect::<String>()
-        );
-        // Attacks that rank the records alike share a line.
-        match shown.iter_mut().find(|own| own.1 == words) {
-            Some(own) => own.0.push(name),
-            None => shown.push((vec![name], words)),
-        }
-    }
-    lines.extend(shown.into_iter().map(|(names, words)| ("attack", format!("{}: {words}", names.join(", ")))));
     let unmeasured = details.attacks.iter().filter(|own| own.name.ends_with("loss")).filter_map(|attack| {
         let rate = attack.figures.tpr_at_fpr.iter().find(|rate| rate.tpr.is_none())?;
         Some(format!("{} at {}% FPR: {}", attack.name, 100.0 * rate.fpr, rate.not_measurable.as_ref()?))
@@ -136,6 +114,27 @@ fn of_membership(details: &membership::Details) -> Lines {
         ("exposed", format!("training rows {}, by the {} attack", rows.join(", "), own.attack))
     }));
     lines
+}
+
+/// A finding's figures as a table with its titles first; empty for most.
+pub fn table(finding: &Finding) -> Vec<Vec<String>> {
+    let Details::Membership(membership::Details { attacks, .. }) = &finding.details else { return Vec::new() };
+    let shares =
+        |[share, low, high]: [f64; 3]| format!("{:.1} ({:.1}-{:.1})", 100.0 * share, 100.0 * low, 100.0 * high);
+    let row = |membership::Attack { name, figures, .. }: &membership::Attack| {
+        let rate = |rate: &membership::Rate| Some(shares([rate.tpr?, rate.tpr_low?, rate.tpr_high?]));
+        let auc = format!("{:.3} ({:.3}-{:.3})", figures.auc, figures.auc_low, figures.auc_high);
+        let rates = figures.tpr_at_fpr.iter().map(|own| rate(own).unwrap_or("not measurable".to_owned()));
+        [name.clone(), auc, shares([figures.advantage, figures.advantage_low, figures.advantage_high])]
+            .into_iter()
+            .chain(rates)
+            .collect()
+    };
+    let titles = attacks.first().map(|first| {
+        let rates = first.figures.tpr_at_fpr.iter().map(|rate| format!("TPR % at {}% FPR", 100.0 * rate.fpr));
+        ["attack", "AUC", "advantage %"].map(str::to_owned).into_iter().chain(rates).collect()
+    });
+    titles.into_iter().chain(attacks.iter().map(row)).collect()
 }
 
 fn of_poisoning(details: &poisoning::Details) -> Lines {

@@ -3,7 +3,7 @@
 use plotters::element::DashedPathElement;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
-use weightspill_audit::chart::{Axis, Chart, Stroke};
+use weightspill_audit::chart::{Axis, Chart, Map, Stroke};
 
 /// Narrow, so that its text stays legible on a phone. The legend goes below.
 const SIZE: (u32, u32) = (480, 340);
@@ -41,6 +41,7 @@ fn span(chart: &Chart, side: usize) -> std::ops::Range<f64> {
         .iter()
         .flat_map(|series| &series.points)
         .map(|point| point[side])
+        .chain(chart.map.iter().flat_map(|map| &map.cells).map(|cell| cell[side]))
         .chain(axis.marks.iter().map(|mark| mark.1));
     let [low, high] = values
         .map(|value| place(axis, value))
@@ -58,9 +59,11 @@ pub fn svg(chart: &Chart) -> String {
 }
 
 fn draw(chart: &Chart, text: &mut String) -> Result<(), DrawingAreaErrorKind<std::io::Error>> {
-    let whole =
-        SVGBackend::with_string(text, (SIZE.0, SIZE.1 + 6 + LEGEND_ROW * chart.series.len().div_ceil(2) as u32))
-            .into_drawing_area();
+    let whole = SVGBackend::with_string(
+        text,
+        (SIZE.0, SIZE.1 + 6 + LEGEND_ROW * (chart.series.len().div_ceil(2) + usize::from(chart.map.is_some())) as u32),
+    )
+    .into_drawing_area();
     whole.fill(&WHITE)?;
     let (above, legend) = whole.split_vertically(SIZE.1);
     let above = above.titled(&chart.title, (FONT, 20))?;
@@ -86,6 +89,25 @@ fn draw(chart: &Chart, text: &mut String) -> Result<(), DrawingAreaErrorKind<std
         .y_label_formatter(&|&value| tick(up, &spans[1], value))
         .label_style((FONT, 17))
         .draw()?;
+    if let Some(Map { label, cells, step, range: [low, high] }) = &chart.map {
+        let shade = |share: f64| {
+            let [red, green, blue] = [(255.0, 90.0), (250.0, 70.0), (225.0, 110.0)]
+                .map(|(pale, dark)| (pale + (dark - pale) * share.clamp(0.0, 1.0)) as u8);
+            RGBColor(red, green, blue).filled()
+        };
+        let half = 0.53 * step;
+        plot.draw_series(cells.iter().map(|&[x, y, value]| {
+            Rectangle::new([(x - half, y - half), (x + half, y + half)], shade((value - low) / (high - low)))
+        }))?;
+        let height = 10 + LEGEND_ROW as i32 * chart.series.len().div_ceil(2) as i32;
+        for part in 0..13 {
+            legend.draw(&Rectangle::new(
+                [(80 + 2 * part, height - 6), (83 + 2 * part, height + 6)],
+                shade(f64::from(part) / 12.0),
+            ))?;
+        }
+        legend.draw(&Text::new(format!("{label}, from {low} to {high}"), (112, height - 6), (FONT, 17)))?;
+    }
     let marks = chart
         .axes
         .iter()

@@ -8,13 +8,40 @@ use weightspill_learn::Backend;
 use weightspill_learn::train::{Architecture, Examples, Job, Normalise, Scaling, Settings, Start};
 use weightspill_model::checkpoint::Store;
 use weightspill_model::graph::Graph;
-use weightspill_model::{Binding, Link, Model, Task, bind_labelled};
+use weightspill_model::{Binding, Labels, Link, Model, Task, bind_labelled, stand_in_for};
+use weightspill_solve::Sample;
 
 use crate::study::{Error, Result};
+
+/// Where Debian's dataset-fashion-mnist puts it.
+const DEBIAN_FASHION: &str = "/usr/share/datasets/fashion-mnist";
+
+/// Any file of rows with a class each.
+pub fn read_classes(path: &Path) -> Result<Examples> {
+    let (tables, binding) = (read_tables(&[path.to_owned()], 0, &[])?, Binding::default());
+    let model = stand_in_for(&tables, &binding, true).map_err(Box::new)?;
+    Ok(Examples::of(
+        &model,
+        &bind_labelled(&model, tables, &binding, None).map_err(Box::new)?,
+        model.input_shape.clone(),
+    ))
+}
+
+/// The same rows in doubles.
+pub fn sample_of(rows: &Examples) -> Sample {
+    Sample {
+        features: rows.inputs.iter().map(|&value| value.into()).collect(),
+        width: rows.width(),
+        labels: Labels::Classes((0..rows.outputs.max(2)).map(|class| class.to_string()).collect()),
+        targets: (0..rows.rows()).map(|row| class_of(rows.target(row), 0.5) as f64).collect(),
+        weights: Vec::new(),
+    }
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Set {
     Mnist,
+    FashionMnist,
     Cifar10,
 }
 
@@ -35,21 +62,31 @@ pub struct Bench<'a> {
 
 impl Set {
     pub fn name(self) -> &'static str {
-        if self == Self::Mnist { "MNIST" } else { "CIFAR-10" }
+        ["MNIST", "Fashion-MNIST", "CIFAR-10"][self as usize]
     }
 
     /// `None`, with a note, where the folder lacks it.
     pub fn read(self, folder: &Path, notes: &mut Vec<String>) -> Result<Option<Images>> {
         let (axes, train, test) = match self {
-            Self::Mnist => (
-                vec![28, 28, 1],
-                vec!["mnist/train-images-idx3-ubyte.gz".to_owned()],
-                "mnist/t10k-images-idx3-ubyte.gz",
-            ),
+            Self::Mnist | Self::FashionMnist => {
+                let is_own = folder.join("fashion-mnist").exists();
+                let within = if self == Self::Mnist {
+                    "mnist"
+                } else if is_own {
+                    "fashion-mnist"
+                } else {
+                    DEBIAN_FASHION
+                };
+                (
+                    vec![28, 28, 1],
+                    vec![format!("{within}/train-images-idx3-ubyte.gz")],
+                    format!("{within}/t10k-images-idx3-ubyte.gz"),
+                )
+            }
             Self::Cifar10 => (
                 vec![32, 32, 3],
                 (0..5).map(|batch| format!("cifar10/train_{batch}.npz")).collect(),
-                "cifar10/test.npz",
+                "cifar10/test.npz".to_owned(),
             ),
         };
         let present: Vec<_> = train.iter().map(|file| folder.join(file)).filter(|path| path.exists()).collect();

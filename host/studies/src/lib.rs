@@ -4,6 +4,8 @@ pub mod distillation;
 pub mod gradient_queries;
 pub mod hyperparameters;
 pub mod images;
+pub mod membership;
+pub mod poisoning;
 pub mod reconstruction;
 pub mod study;
 pub mod synthetic;

@@ -14,6 +14,10 @@ pub enum Error {
     Layout(String, usize),
     #[error("{0}: it holds none of the data sets, such as {1}; docs/commands.md lists them")]
     Missing(String, &'static str),
+    #[error("{0}: {1}")]
+    Unfit(String, String),
+    #[error(transparent)]
+    Poison(#[from] weightspill_audit::poisoning::Error),
     #[error(transparent)]
     Solve(#[from] weightspill_solve::Error),
     #[error(transparent)]
@@ -47,6 +51,11 @@ impl Study {
     pub fn claim(&mut self, published: &'static str, measured: String, holds: bool) {
         self.claims.push(Claim { published, measured, holds });
     }
+}
+
+pub fn mean(values: impl IntoIterator<Item = f64>) -> f64 {
+    let (sum, count) = values.into_iter().fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
+    sum / count
 }
 
 /// NaN, where there are none.

@@ -153,3 +153,56 @@ pub fn assert_gone(ids: &str) {
         );
     }
 }
+
+/// One part of the expected values that `vectors/generate_privacy.py` writes.
+pub fn golden(part: &str) -> Value {
+    serde_json::from_str::<Value>(&fixture_text("privacy.json")).unwrap()[part].take()
+}
+
+pub fn numbers(list: &Value) -> Vec<f64> {
+    list.as_array().unwrap().iter().map(|number| number.as_f64().unwrap()).collect()
+}
+
+/// A table of three overlapping classes in 30 features, on which a network overfits.
+pub fn blobs(rows: usize, seed: u64) -> String {
+    let mut random = weightspill_core::Random::new(seed).fork();
+    let header: String = (0..30).map(|column| format!("x{column},")).collect();
+    let line = |row: usize| {
+        let value = |column: usize| random.normal::<f64>() + if column % 3 == row % 3 { 0.45 } else { 0.0 };
+        (0..30).map(value).map(|own| format!("{own:.4},")).collect::<String>() + &format!("{}\n", row % 3)
+    };
+    header + "label\n" + &(0..rows).map(line).collect::<String>()
+}
+
+/// A network that has overfitted, with its recipe and its rows.
+pub struct Overfitted {
+    pub folder: Folder,
+    pub model: String,
+    pub recipe: String,
+    pub train: String,
+    pub holdout: String,
+}
+
+impl Overfitted {
+    pub fn new() -> Self {
+        let folder = Folder::new();
+        let (train, holdout) = (folder.write("train.csv", blobs(600, 1)), folder.write("holdout.csv", blobs(900, 2)));
+        let recipe = folder.recipe(
+            "model",
+            &train,
+            ["", "architecture = \"mlp\"\nhidden = [48]", "epochs = 50\nbatch = 32\nrate = 0.003"],
+        );
+        json(&["train", &recipe]);
+        Self { model: folder.path("model.onnx"), folder, recipe, train, holdout }
+    }
+
+    /// The membership finding, with these two sets.
+    pub fn attacked(&self, [train, holdout]: [&str; 2], flags: &[&str]) -> Value {
+        finding_of("membership", &[&[self.model.as_str(), "--train", train, "--holdout", holdout], flags].concat())
+    }
+}
+
+pub fn attack<'a>(finding: &'a Value, name: &str) -> &'a Value {
+    let attacks = finding["details"]["attacks"].as_array().unwrap();
+    attacks.iter().find(|attack| attack["name"] == name).unwrap_or_else(|| panic!("no {name} in {finding:#}"))
+}

@@ -17,15 +17,19 @@ use crate::data_fit::DataFit;
 use crate::membership::{Performance, Reading, Records};
 use crate::statistics::Roc;
 
-/// The strengths that a search tries.
-const LAMBDAS: [f32; 6] = [1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3];
+/// A search starts from this strength and three times it, and moves up or down by at most so many such pairs.
+const FIRST_LAMBDA: f32 = 3e-4;
+const MOST_MOVES: usize = 2;
 
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub model: &'a Model,
     pub train: &'a Dataset,
-    /// Rows that did not train it. They steer the penalty and choose its strength.
+    /// Rows that did not train it, which steer the penalty.
     pub reference: &'a Dataset,
+    /// The training rows and other held-out ones, which choose the strength. The model comes to favour the reference
+    /// rows, so those cannot.
+    pub records: &'a Records<'a>,
     /// All of the tuning but its loss and its defence.
     pub settings: Settings,
     pub alpha: f32,
@@ -82,7 +86,7 @@ impl Standing {
         Ok(Self::of_scores(&graph_of(model)?, &records.pool([&members.scores, &others.scores]), records))
     }
 
-    fn of(model: &Model, records: &Records) -> Result<Self> {
+    pub fn of(model: &Model, records: &Records) -> Result<Self> {
         let [members, others] = records.sets.map(|set| DataFit::of_holdout(model, set));
         Self::of_fits(model, [&members?, &others?], records)
     }
@@ -92,7 +96,7 @@ impl Standing {
 #[schemars(rename = "PastTrial")]
 pub struct Trial {
     pub lambda: f32,
-    /// Against the reference rows; `null` if the tuning diverged.
+    /// `null` if the tuning diverged.
     pub standing: Option<Standing>,
     /// Of the whole tuning, and of its passes over the reference rows.
     pub seconds: f64,
@@ -115,7 +119,7 @@ fn graph_of(model: &Model) -> Result<Graph> {
 }
 
 pub fn search(request: &Request) -> Result<Search> {
-    let Request { model, train, reference, seed, backend, .. } = *request;
+    let Request { model, train, reference, records, seed, backend, .. } = *request;
     let graph = graph_of(model)?;
     if !matches!(train.labels, Labels::Classes(_)) {
         return Err(Error::Inapplicable("past is for classifiers".into()));
@@ -136,8 +140,6 @@ pub fn search(request: &Request) -> Result<Search> {
     }
     (request.write)(&Change::Retrain(nudged)).map_err(Error::Inapplicable)?;
 
-    let sample = train.sample(4 * reference.rows().max(1000));
-    let records = Records::of_all([&sample, reference], seed);
     let job = Job { reference: Some(&others), ..Job::new(&graph, Start::LIKE, request.settings, &examples) };
     let trial = |&lambda: &f32| {
         let defence = Some(Defence { kind: DefenceKind::Past, strength: lambda, shape: request.alpha });
@@ -153,21 +155,31 @@ pub fn search(request: &Request) -> Result<Search> {
                     (began.elapsed().as_secs_f64(), tuned.reference_time.as_secs_f64());
                 trial.change = Change::Retrain(tuned.graph);
                 trial.standing =
-                    Some(Standing::of(&(request.write)(&trial.change).map_err(Error::Inapplicable)?, &records)?);
+                    Some(Standing::of(&(request.write)(&trial.change).map_err(Error::Inapplicable)?, records)?);
             }
         }
         Ok(trial)
     };
-    let before = Standing::of(model, &records)?;
+    let before = Standing::of(model, records)?;
     let is_within =
         |trial: &Trial| trial.standing.is_some_and(|own| own.accuracy >= before.accuracy - request.max_loss);
-    let mut trials: Vec<Trial> = Vec::new();
     // In pairs whatever the threads, so that the result does not depend on them.
-    for pair in request.lambda.as_ref().map_or(&LAMBDAS[..], std::slice::from_ref).chunks(2) {
-        trials.extend(
-            pair.par_iter().with_min_len(3 - job.at_once(backend)?.min(2)).map(trial).collect::<Result<Vec<_>>>()?,
-        );
-        if !trials[trials.len() - pair.len()..].iter().any(is_within) {
+    let together = 3 - job.at_once(backend)?.min(2);
+    let tried = |lambdas: &[f32]| lambdas.par_iter().with_min_len(together).map(trial).collect::<Result<Vec<_>>>();
+    let mut trials = tried(&request.lambda.map_or(vec![FIRST_LAMBDA, 3.0 * FIRST_LAMBDA], |lambda| vec![lambda]))?;
+    for moves in (0..=MOST_MOVES).take_while(|_| request.lambda.is_none()) {
+        let strongest = trials.iter().rposition(is_within);
+        let is_bracketed = strongest.is_some_and(|place| place + 1 < trials.len());
+        let (from, factors) = match strongest {
+            Some(place) if is_bracketed => (place, [1.45, 2.1]),
+            _ if moves == MOST_MOVES => break,
+            Some(place) => (place, [3.0, 9.0]),
+            None => (0, [1.0 / 9.0, 1.0 / 3.0]),
+        };
+        let rounded = |factor: f32| format!("{:.1e}", factor * trials[from].lambda).parse().unwrap_or(FIRST_LAMBDA);
+        trials.extend(tried(&factors.map(rounded))?);
+        trials.sort_by(|a, b| a.lambda.total_cmp(&b.lambda));
+        if is_bracketed {
             break;
         }
     }
@@ -180,8 +192,7 @@ pub fn search(request: &Request) -> Result<Search> {
 
 impl Search {
     pub fn trade_off(&self, max_loss: f64) -> Chart {
-        let across = Axis::linear("accuracy on the reference rows, %")
-            .marked("limit", 100.0 * (self.before.accuracy - max_loss));
+        let across = Axis::linear("held-out accuracy, %").marked("limit", 100.0 * (self.before.accuracy - max_loss));
         let mut chart = Chart::new("What PAST hides, and its cost", across, Axis::linear("loss attack's advantage, %"));
         let point = |own: Standing| [100.0 * own.accuracy, 100.0 * own.advantage];
         chart.add(

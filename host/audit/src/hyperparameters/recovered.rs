@@ -21,6 +21,14 @@ pub struct Recovered {
 }
 
 impl Recovered {
+    /// The estimate or, where any weak enough penalty gives this model, one well within those.
+    pub fn strengths_to_refit(&self) -> Option<[f64; 2]> {
+        let bounded = self.objective.penalty.terms().map(|is_used| if is_used { self.total.high / 10.0 } else { 0.0 });
+        [self.strengths, bounded]
+            .into_iter()
+            .find(|own| (own[0] + own[1]).is_normal() && own.iter().all(|&one| one >= 0.0))
+    }
+
     /// Whether its interval pins the strength within this factor, either way.
     pub fn is_within(&self, factor: f64) -> bool {
         self.total.high <= self.total.low * factor * factor && self.total.low > 0.0

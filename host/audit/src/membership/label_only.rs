@@ -5,7 +5,7 @@ use weightspill_learn::train::random_for;
 use weightspill_model::{Dataset, ImageShape, InputKind, Model};
 
 use super::signals::{Reading, by_class};
-use super::{Ask, Records};
+use super::{Ask, Records, Signal};
 
 /// Pixels down and across, and degrees.
 const MOVES: [[f64; 3]; COPIES] = [
@@ -40,14 +40,16 @@ fn sources(shape: ImageShape, [down, across, degrees]: [f64; 3]) -> Vec<usize> {
     sources
 }
 
-/// How many changed copies of each record get the right label.
+/// How many changed copies of each record get the right label. The record itself counts as much as all of them.
 pub fn right_copies(
     records: &Records,
     (model, axes): (&Model, &[usize]),
     (ask, reading): (Ask, Reading),
+    signals: &[Signal],
     seed: u64,
 ) -> Result<Vec<f64>, String> {
-    let (width, mut right) = (model.inputs.len(), vec![0.0; records.count()]);
+    let (width, mut right) =
+        (model.inputs.len(), Vec::from_iter(signals.iter().map(|own| COPIES as f64 * f64::from(own.is_correct))));
     let shape = ImageShape::of_axes(axes).filter(|shape| shape.height.min(shape.width) >= 8);
     let mut ranges = vec![[f64::INFINITY, f64::NEG_INFINITY]; width];
     for row in records.rows() {

@@ -273,11 +273,7 @@ fn label_only(
         Answers::Asked(ask, _) => (&mut **ask, reading),
         Answers::Given => return Ok(None),
     };
-    let mut right = label_only::right_copies(records, (model, axes), asker, seed).map_err(Error::Asking)?;
-    right
-        .iter_mut()
-        .zip(signals)
-        .for_each(|(right, signal)| *right += label_only::COPIES as f64 * f64::from(signal.is_correct));
+    let right = label_only::right_copies(records, (model, axes), asker, signals, seed).map_err(Error::Asking)?;
     Ok(Some(Scored::new("label-only", right)))
 }
 
@@ -299,7 +295,7 @@ fn most_exposed(attack: &Attack, rows: &[usize]) -> Exposed {
 pub fn check(request: &Request, mut answers: Answers) -> Result<Finding, Error> {
     let Request { model, sets, lines, seed, .. } = *request;
     let split::Split { records, mut faults, mut notes } =
-        split::examine(sets.map(|set| set.data), request.reference, seed);
+        split::examine(sets.map(|set| set.data), request.reference, matches!(answers, Answers::Given), seed);
     faults.extend(sets.iter().find_map(|set| set.fit.doubt.clone()));
     let mut details = Details { members: records.members(), non_members: records.kept[1].len(), ..Details::default() };
     if details.members.min(details.non_members) < LEAST_RECORDS {

@@ -226,7 +226,10 @@ impl Shadowing<'_> {
         let identity = pool.key.clone().with(weights.clone().finish().as_bytes()).with(&[self.count as u64, seed]);
         let loss = -target.iter().map(|signal| signal.likelihood).sum::<f64>() / target.len() as f64;
         let is_convex = self.regimen.is_none() && self.tuning.is_none() && model.body.layers().len() == 1;
-        let refit = self.recovered.filter(|_| is_convex).and_then(|own| Some((own.trainers.first()?, own.strengths)));
+        let refit = self
+            .recovered
+            .filter(|_| is_convex)
+            .and_then(|own| Some((own.trainers.first()?, own.strengths_to_refit()?)));
         let graph = if has_weights { model.body.graph() } else { self.regimen.and_then(|own| own.graph.clone()) };
         let method = match (refit, graph) {
             (Some((trainer, strengths)), _) => convex(model, records, &pool, trainer, strengths),

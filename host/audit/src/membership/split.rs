@@ -28,7 +28,7 @@ fn classes(data: &Dataset) -> Vec<usize> {
 }
 
 /// Leaves out what is no fair record. `reference` holds rows that a defence compared the members with.
-pub fn examine<'a>(sets: [&'a Dataset; 2], reference: Option<&Dataset>, seed: u64) -> Split<'a> {
+pub fn examine<'a>(sets: [&'a Dataset; 2], reference: Option<&Dataset>, are_answers: bool, seed: u64) -> Split<'a> {
     let (fingerprints, mut faults, mut notes) = (sets.map(Dataset::fingerprints), Vec::new(), Vec::new());
     let mut kept = sets.map(|set| Vec::from_iter(0..set.rows()));
     let mut leave_out = |side: usize, is_unfair: &dyn Fn(usize) -> bool| -> Vec<usize> {
@@ -39,8 +39,9 @@ pub fn examine<'a>(sets: [&'a Dataset; 2], reference: Option<&Dataset>, seed: u6
     fingerprints[0].iter().for_each(|&own| *repeats.entry(own).or_default() += 1);
     let is_shared = |row: usize| repeats.contains_key(&fingerprints[1][row]);
     let shared: Vec<usize> = (0..sets[1].rows()).filter(|&row| is_shared(row)).collect();
-    // Coarse data repeats by chance: a new row then has a twin about as often as a training row does.
-    let twinned = repeats.values().filter(|&&times| times > 1).sum::<u32>();
+    // Coarse data repeats by chance: a new row then has a twin about as often as a training row does. Two records can
+    // get the same answer even where no two members did.
+    let twinned = repeats.values().filter(|&&times| times > 1).sum::<u32>() + if are_answers { 4 } else { 0 };
     let by_chance = 1.5 * f64::from(twinned) / sets[0].rows() as f64;
     if shared.len() as u64 > binomial_quantile(sets[1].rows() as u64, by_chance.min(1.0), 0.999) {
         faults

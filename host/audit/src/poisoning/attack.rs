@@ -1,19 +1,19 @@
 //! The minimax attack of Carnerero-Cano et al.: projected ascent on the poison, and descent on the strength.
 
 use rayon::prelude::*;
+use weightspill_core::algebra::{blend, norm, scale};
 use weightspill_learn::train::random_for;
 use weightspill_model::Labels;
 use weightspill_solve::Sample;
-use weightspill_solve::bilevel::{Bilevel, Method};
+use weightspill_solve::bilevel::{Bilevel, Goal, Method};
 
 use super::Result;
 use super::arena::{Arena, Poison, ranges};
 
 /// The most distinct points.
-const MOST_POINTS: usize = 128;
-/// The first and the last step, as shares of each feature's range. Steps follow the gradient's sign alone, so that the
-/// features' units do not matter.
-const STEPS: [f64; 2] = [0.3, 0.01];
+const MOST_POINTS: usize = 48;
+/// The first and the last step of a point, as a root mean square over its features, each measured in its own range.
+const STEPS: [f64; 2] = [0.15, 0.006];
 const MOMENTUM: f64 = 0.5;
 /// The first and the last step in the strength's logarithm.
 const STRENGTH_STEPS: [f64; 2] = [0.8, 0.05];
@@ -24,7 +24,7 @@ pub struct Attack<'a> {
     pub method: Method,
     /// The steps of the best start. The others stop after a quarter of them.
     pub rounds: usize,
-    /// The rows that are placed at a time, with the earlier ones held; by default, all.
+    /// As in the paper: this many rows are placed at a time, from one start and against the loss, and then held.
     pub batch: Option<usize>,
 }
 
@@ -37,6 +37,14 @@ enum Labelling {
     First,
     Last,
 }
+
+/// Each with its most points. Where a model can fit any single point, a few heavy ones do more harm than many.
+const STARTS: [(Labelling, usize); 4] = [
+    (Labelling::Mixed, MOST_POINTS),
+    (Labelling::Mixed, 4),
+    (Labelling::First, MOST_POINTS / 2),
+    (Labelling::Last, MOST_POINTS / 2),
+];
 
 /// One start, on its way.
 #[derive(Clone)]
@@ -60,8 +68,22 @@ pub(super) fn flip(targets: &mut [f64], labels: &Labels, ranges: &[[f64; 2]], ra
     }
 }
 
+/// Moves one point up its slopes, within the bounds. The features' units do not matter to it.
+fn ascend(point: &mut [f64], velocity: &mut [f64], slopes: &[f64], bounds: &[[f64; 2]], step: f64) {
+    let free = |((&slope, &value), &[low, high]): ((&f64, &f64), &[f64; 2])| {
+        if (value <= low && slope < 0.0) || (value >= high && slope > 0.0) { 0.0 } else { slope * (high - low) }
+    };
+    let mut direction: Vec<f64> = slopes.iter().zip(&*point).zip(bounds).map(free).collect();
+    let size = norm(&direction).max(1e-150) / (point.len() as f64).sqrt();
+    scale(&mut direction, size.recip());
+    blend(velocity, 1.0 - MOMENTUM, &direction);
+    for ((value, velocity), [low, high]) in point.iter_mut().zip(&*velocity).zip(bounds) {
+        *value = (*value + step * (high - low) * velocity).clamp(*low, *high);
+    }
+}
+
 impl<'a> Attack<'a> {
-    pub const IMPLICIT: Method = Method::Implicit { tolerance: 1e-3 };
+    pub const IMPLICIT: Method = Method::Implicit { tolerance: 0.03 };
 
     pub fn new(arena: &'a Arena) -> Self {
         Self { arena, method: Self::IMPLICIT, rounds: 40, batch: None }
@@ -74,11 +96,15 @@ impl<'a> Attack<'a> {
         let ends = ranges(&train.targets, width);
         let end = |[low, high]: [f64; 2], is_low: bool| if is_low { low } else { high };
         let is_low = |row: usize| tuning.targets[row * width] < ends[0][0].midpoint(ends[0][1]);
-        let mut rows = tuning.shuffled(seed ^ turn);
+        // From both ends in turn, so that even a few points have both labels.
+        let (lows, highs): (Vec<usize>, Vec<usize>) =
+            tuning.shuffled(seed ^ turn).into_iter().partition(|&row| is_low(row));
+        let mut rows: Vec<usize> =
+            (0..tuning.rows()).flat_map(|turn| [lows.get(turn), highs.get(turn)]).flatten().copied().collect();
         if labelling != Labelling::Mixed && rows.iter().any(|&row| is_low(row) == (labelling == Labelling::Last)) {
             rows.retain(|&row| is_low(row) == (labelling == Labelling::Last));
         }
-        let mut points = tuning.pick(&rows.iter().copied().cycle().take(count.min(MOST_POINTS)).collect::<Vec<_>>());
+        let mut points = tuning.pick(&rows.iter().copied().cycle().take(count).collect::<Vec<_>>());
         for targets in points.targets.chunks_exact_mut(width) {
             if labelling == Labelling::Mixed && matches!(train.labels, Labels::Classes(_)) {
                 flip(targets, &train.labels, &ends, &mut random);
@@ -97,8 +123,8 @@ impl<'a> Attack<'a> {
         points
     }
 
-    fn climb_from(&self, poison: Option<Poison>, moving: usize, strength: f64) -> Climb<'a> {
-        let bilevel = Bilevel::new(&self.arena.trainer, &self.arena.tuning, self.method);
+    fn climb_from(&self, poison: Option<Poison>, moving: usize, strength: f64, goal: Goal) -> Climb<'a> {
+        let bilevel = Bilevel::new(&self.arena.trainer, &self.arena.tuning, self.method, goal);
         let velocity = vec![0.0; moving * self.arena.train.width];
         Climb { bilevel, best: ((-1.0, 0.0), poison.clone()), poison, moving, velocity, strength }
     }
@@ -109,7 +135,7 @@ impl<'a> Attack<'a> {
             let size = |[first, last]: [f64; 2]| first * (last / first).powf(round as f64 / self.rounds as f64);
             let rows = self.arena.steered(climb.poison.as_ref());
             let found = climb.bilevel.hypergradient(&rows, climb.moving, climb.strength)?;
-            let harm = (self.arena.error(&found.layer, &self.arena.tuning)?, found.loss);
+            let harm = (self.arena.error(&found.layer, &self.arena.tuning)?, found.goal);
             if harm > climb.best.0 {
                 climb.best = (harm, climb.poison.clone());
             }
@@ -118,34 +144,32 @@ impl<'a> Attack<'a> {
                     (climb.strength * (-size(STRENGTH_STEPS) * found.ln_strength.signum()).exp()).clamp(low, high);
             }
             let Some(Poison { points, .. }) = &mut climb.poison else { continue };
-            let (held, step) = (points.features.len() - found.rows.len(), size(STEPS));
-            let each = points.features[held..].iter_mut().zip(self.arena.bounds.iter().cycle());
-            for ((value, [low, high]), (velocity, slope)) in each.zip(climb.velocity.iter_mut().zip(found.rows)) {
-                *velocity = MOMENTUM * *velocity + (1.0 - MOMENTUM) * if slope == 0.0 { 0.0 } else { slope.signum() };
-                *value = (*value + step * (high - low) * *velocity).clamp(*low, *high);
+            let (held, width) = (points.features.len() - found.rows.len(), points.width);
+            let moving = points.features[held..].chunks_exact_mut(width).zip(climb.velocity.chunks_exact_mut(width));
+            for ((point, velocity), slopes) in moving.zip(found.rows.chunks_exact(width)) {
+                ascend(point, velocity, slopes, &self.arena.bounds, size(STEPS));
             }
         }
         Ok(())
     }
 
-    /// The most harmful rows found against this strength. `known` is poison of that size to start from too.
+    /// The most harmful rows found against this strength. `known` is poison of no more rows, to start from too.
     pub fn worst(&self, count: usize, strength: f64, known: Option<&Poison>) -> Result<Poison> {
         let (batch, mut placed) = (self.batch.unwrap_or(count), None::<Poison>);
-        let labellings = if self.batch.is_some() {
-            &[Labelling::Mixed][..]
-        } else {
-            &[Labelling::Mixed, Labelling::First, Labelling::Last]
+        let (starts, goal) = match self.batch {
+            Some(batch) => (vec![(Labelling::Mixed, batch)], Goal::Loss),
+            None => (STARTS.to_vec(), Goal::Error),
         };
         for first in (0..count).step_by(batch) {
             let added = batch.min(count - first);
-            let fresh = labellings.iter().map(|&labelling| {
-                let new = self.start(added, labelling, first as u64);
+            let fresh = starts.iter().map(|&(labelling, most)| {
+                let new = self.start(added.min(most), labelling, first as u64);
                 let (moving, points) = (new.rows(), placed.as_ref().map_or(new.clone(), |own| own.points.joined(&new)));
-                self.climb_from(Some(Poison { points, count: first + added }), moving, strength)
+                self.climb_from(Some(Poison { points, count: first + added }), moving, strength, goal)
             });
             let known = known
-                .filter(|_| added == count)
-                .map(|own| self.climb_from(Some(own.clone()), own.points.rows(), strength));
+                .filter(|_| self.batch.is_none())
+                .map(|own| self.climb_from(Some(Poison { count, ..own.clone() }), own.points.rows(), strength, goal));
             let mut climbs: Vec<Climb> = fresh.chain(known).collect();
             climbs.par_iter_mut().try_for_each(|climb| self.advance(climb, 0..self.rounds / 4, None))?;
             let mut best = climbs
@@ -160,7 +184,8 @@ impl<'a> Attack<'a> {
 
     /// The strength within `limits` at which the game from this poison settles, and the poison there.
     pub fn learn(&self, poison: Option<&Poison>, strength: f64, limits: [f64; 2]) -> Result<(f64, Option<Poison>)> {
-        let mut climb = self.climb_from(poison.cloned(), poison.map_or(0, |own| own.points.rows()), strength);
+        let mut climb =
+            self.climb_from(poison.cloned(), poison.map_or(0, |own| own.points.rows()), strength, Goal::Loss);
         self.advance(&mut climb, 0..self.rounds, Some(limits))?;
         Ok((climb.strength, climb.poison))
     }

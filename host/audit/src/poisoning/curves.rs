@@ -68,15 +68,19 @@ impl Arena {
     }
 }
 
-fn curve(name: &'static str, counts: &[usize], point: impl Fn(usize) -> Result<Outcome> + Sync) -> Result<Curve> {
-    Ok(Curve { name, points: [&[0], counts].concat().into_par_iter().map(&point).collect::<Result<_>>()? })
-}
-
 impl Attack<'_> {
     /// The attacker knows the strength, and the defender holds it.
     pub fn fixed(&self, name: &'static str, counts: &[usize], strength: f64) -> Result<Curve> {
-        curve(name, counts, |count| {
-            self.arena.outcome((count > 0).then(|| self.worst(count, strength, None)).transpose()?, strength)
+        let mut poisons: Vec<Option<Poison>> = vec![None];
+        for &count in counts {
+            poisons.push(Some(self.worst(count, strength, poisons.last().and_then(Option::as_ref))?));
+        }
+        Ok(Curve {
+            name,
+            points: poisons
+                .into_par_iter()
+                .map(|poison| self.arena.outcome(poison, strength))
+                .collect::<Result<_>>()?,
         })
     }
 
@@ -91,7 +95,8 @@ impl Attack<'_> {
     }
 
     pub fn flipping(&self, counts: &[usize], strength: f64) -> Result<Curve> {
-        curve("label flips", counts, |count| self.arena.flipped(count, strength))
+        let points = [&[0], counts].concat().into_par_iter().map(|count| self.arena.flipped(count, strength));
+        Ok(Curve { name: "label flips", points: points.collect::<Result<_>>()? })
     }
 }
 

@@ -9,7 +9,7 @@ use weightspill_audit::{Finding, Verdict};
 use weightspill_formats::{encode_png, hash_file};
 
 use super::{Audit, Audits, answer, question};
-use crate::findings::evidence;
+use crate::findings::{evidence, table};
 use crate::plot;
 use crate::subject::Origin;
 
@@ -44,6 +44,12 @@ fn section(number: usize, finding: &Finding) -> Markup {
         section id={ (check) "-" (number) } {
             h3 { span.sentence { (check) } " " (badge(finding.verdict)) }
             (facts(evidence(finding)))
+            @if let [titles, rows @ ..] = &table(finding)[..] {
+                div.wide { table {
+                    tr { @for title in titles { th { (title) } } }
+                    @for row in rows { tr { @for cell in row { td { (cell) } } } }
+                } }
+            }
             div.plots { @for chart in &finding.charts { figure role="img" aria-label=(chart.title) { (PreEscaped(plot::svg(chart))) } } }
             @if let Some(picture) = &finding.samples {
                 figure {

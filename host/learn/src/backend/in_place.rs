@@ -32,7 +32,7 @@ impl InplaceOp1 for Swap {
 }
 
 impl Backend {
-    /// The results replace all inputs but the last. Those have one shape, and nothing else may be reading them.
+    /// The results replace the first inputs, which nothing else may be reading. All have one shape.
     pub(crate) fn overwrite<const I: usize, const O: usize>(
         &self,
         inputs: [&Tensor; I],
@@ -42,20 +42,25 @@ impl Backend {
         if !self.has_kernels {
             return Whole::run(inputs, on_tensors);
         }
-        let (last, mut taken) = (inputs[O].contiguous()?, [(); O].map(|()| Swap::default()));
+        let kept = inputs[O..].iter().map(|own| own.contiguous()).collect::<Result<Vec<_>>>()?;
+        let (kept, mut taken) = (Vec::from_iter(kept.iter().map(Values::of)), [(); O].map(|()| Swap::default()));
         let swap = |taken: &[Swap]| inputs.iter().zip(taken).try_for_each(|(input, swap)| input.inplace_op1(swap));
         swap(&taken)?;
         let blocks = blocks_of(taken.each_mut().map(|own| own.0.get_mut()), BLOCK);
-        blocks.into_par_iter().zip(Values::of(&last).par_chunks(BLOCK)).for_each(|(mut own, last)| {
+        blocks.into_par_iter().enumerate().for_each(|(block, mut own)| {
+            let length = own[0].len();
+            let read: [&[f32]; I] =
+                std::array::from_fn(|input| &kept[input.saturating_sub(O)][block * BLOCK..][..length]);
             vectorised(
                 #[inline(always)]
                 || {
-                    let (formula, whole) = (on_lanes, last.len() / LANES);
-                    let mut own = own.each_mut().map(|own| &mut own[..last.len()]);
+                    let (formula, whole) = (on_lanes, length / LANES);
+                    let (mut own, read) =
+                        (own.each_mut().map(|own| &mut own[..length]), read.map(|own| &own[..length]));
                     for index in 0..whole {
-                        change(&mut own, last, index * LANES..(index + 1) * LANES, &formula);
+                        change(&mut own, read, index * LANES..(index + 1) * LANES, &formula);
                     }
-                    change(&mut own, last, whole * LANES..last.len(), &formula);
+                    change(&mut own, read, whole * LANES..length, &formula);
                 },
             );
         });
@@ -67,13 +72,13 @@ impl Backend {
 #[inline(always)]
 fn change<const I: usize, const O: usize>(
     changed: &mut [&mut [f32]; O],
-    last: &[f32],
+    read: [&[f32]; I],
     places: std::ops::Range<usize>,
     formula: &impl Fn([Lanes; I]) -> [Lanes; O],
 ) {
-    let mut inputs = [Lanes::load(&last[places.clone()]); I];
-    for own in 0..O {
-        inputs[own] = Lanes::load(&changed[own][places.clone()]);
+    let mut inputs = [Lanes([0.0; LANES]); I];
+    for own in 0..I {
+        inputs[own] = Lanes::load(if own < O { &changed[own][places.clone()] } else { &read[own][places.clone()] });
     }
     let results = formula(inputs);
     for own in 0..O {

@@ -1,6 +1,6 @@
 //! Hypergradients: how the loss on trusted rows moves with some training rows and with the L2 strength.
 //!
-//! Training minimises `J(θ) = Σ loss + (λ / 2) |w|²`, and `A(θ)` is the mean loss on the trusted rows. Both methods
+//! Training minimises `J(θ) = Σ loss + (λ / 2) |w|²`, and `A(θ)` is a [`Goal`] on the trusted rows. Both methods
 //! rest on the gradient of `v · ∇J` in a row `x`, which is `Wᵀ C (V x + c) + Vᵀ g` for that row's slopes `g` and
 //! curvatures `C`, with `θ = (W, b)` and `v = (V, c)`.
 
@@ -23,11 +23,21 @@ pub enum Method {
     Reverse { steps: usize, rate: Option<f64> },
 }
 
+/// What is measured on the trusted rows.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Goal {
+    /// Their mean loss.
+    Loss,
+    /// A smooth error rate, for classes: the mean of `s(-2 m / rms(m))` over their margins `m`. The loss can also be
+    /// raised by making a few wrong rows more wrong, and this cannot.
+    Error,
+}
+
 pub struct Hypergradient {
     /// The trained model.
     pub layer: Layer,
     /// `A`
-    pub loss: f64,
+    pub goal: f64,
     /// `dA/dx`, for each row that moves.
     pub rows: Vec<f64>,
     /// `dA/d ln λ`
@@ -40,13 +50,14 @@ pub struct Bilevel<'a> {
     trainer: &'a Trainer,
     trusted: &'a Sample,
     method: Method,
+    goal: Goal,
     newton: Newton,
 }
 
 impl<'a> Bilevel<'a> {
     /// The trainer is a linear model's, with a smooth loss.
-    pub fn new(trainer: &'a Trainer, trusted: &'a Sample, method: Method) -> Self {
-        Self { trainer, trusted, method, newton: Newton::new(trainer.outputs * (trusted.width + 1)) }
+    pub fn new(trainer: &'a Trainer, trusted: &'a Sample, method: Method, goal: Goal) -> Self {
+        Self { trainer, trusted, method, goal, newton: Newton::new(trainer.outputs * (trusted.width + 1)) }
     }
 
     /// The last `moving` of the rows are those that move.
@@ -54,16 +65,20 @@ impl<'a> Bilevel<'a> {
         let (problem, unweighted) = (self.trainer.problem(sample, [0.0, strength], &[]), self.trainer.unweighted());
         let outer = |parameters: &[f64]| {
             let point = Point::new(unweighted.problem(self.trusted, [0.0; 2], &[]), parameters.to_vec())?;
-            let (count, mut gradient) = (self.trusted.rows() as f64, point.gradient());
+            let (total, mut gradient) = match self.goal {
+                Goal::Error if point.problem.loss.classifies => point.smooth_error(),
+                _ => (point.value()?, point.gradient()),
+            };
+            let count = self.trusted.rows() as f64;
             scale(&mut gradient, count.recip());
             let (layer, rows) = (Layer::of_parameters(parameters, sample.width), vec![0.0; moving * sample.width]);
-            Ok::<_, Error>((Hypergradient { layer, loss: point.value()? / count, rows, ln_strength: 0.0 }, gradient))
+            Ok::<_, Error>((Hypergradient { layer, goal: total / count, rows, ln_strength: 0.0 }, gradient))
         };
         match self.method {
             Method::Implicit { tolerance } => {
                 let point = self.newton.optimum(problem, tolerance)?;
                 let (mut found, gradient) = outer(&point.parameters)?;
-                point.add_mixed(&mut found, &self.newton.solve(&point, &gradient, 10.0 * tolerance)?, -1.0);
+                point.add_mixed(&mut found, &self.newton.solve(&point, &gradient, tolerance)?, -1.0);
                 Ok(found)
             }
             Method::Reverse { steps, rate } => {
@@ -81,7 +96,7 @@ impl<'a> Bilevel<'a> {
                     let bent = point.bend(&back);
                     add_scaled(&mut back, -stride, &bent);
                 }
-                if found.loss.is_finite() { Ok(found) } else { Err(Error::NoConvergence) }
+                if found.goal.is_finite() { Ok(found) } else { Err(Error::NoConvergence) }
             }
         }
     }

@@ -51,10 +51,10 @@ impl Preconditioner {
             Faer.add_outer(&mut square, size, matrix, matrix);
         }
         let factor = Cholesky::of_part(Matrix::new(&square, size), &Vec::from_iter(0..size), |_| strength)?;
-        // A product of matrices runs about five times as fast as one with a vector.
+        // An iteration takes four products with a vector, each several times slower than its share of one with a matrix.
         let price =
-            size * size * count.max(width) / (10 * problem.rows.features.rows() * width * problem.outputs.div_ceil(4));
-        Ok(Self { factor, rows: (count < width).then_some(rows), width, strength, price: price + 3 })
+            size * size * count.max(width) / (24 * problem.rows.features.rows() * width * problem.outputs.div_ceil(4));
+        Ok(Self { factor, rows: (count < width).then_some(rows), width, strength, price: price + 2 })
     }
 
     fn solve(&self, problem: &Problem, values: &[f64]) -> Vec<f64> {

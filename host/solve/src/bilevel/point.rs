@@ -1,8 +1,8 @@
 //! A linear model's objective at one set of parameters, with its first and second derivatives.
 
-use weightspill_core::Matrix;
 use weightspill_core::algebra::{Algebra, add_scaled, dot};
 use weightspill_core::hyper::Role;
+use weightspill_core::{Matrix, Real};
 
 use super::Hypergradient;
 use crate::problem::Problem;
@@ -70,6 +70,42 @@ impl<'a> Point<'a> {
 
     pub fn gradient(&self) -> Vec<f64> {
         self.pull_back(&self.slopes, &self.parameters)
+    }
+
+    /// [`super::Goal::Error`] as a sum over the rows, and its gradient.
+    pub fn smooth_error(&self) -> (f64, Vec<f64>) {
+        let outputs = self.problem.outputs;
+        // A margin is the first score less the second. A single score stands against zero.
+        let contest = |(scores, targets): (&[f64], &[f64])| match targets[0] as usize {
+            class if outputs == 1 => {
+                if class == 1 {
+                    [Some(0), None]
+                } else {
+                    [None, Some(0)]
+                }
+            }
+            class => {
+                [Some(class), (0..outputs).filter(|&own| own != class).max_by(|&a, &b| scores[a].total_cmp(&scores[b]))]
+            }
+        };
+        let rows = || self.scores.chunks_exact(outputs);
+        let contests: Vec<_> = rows().zip(self.problem.rows.targets.each_row()).map(contest).collect();
+        let margin = |(scores, sides): (&[f64], &[Option<usize>; 2])| {
+            let [own, rival] = sides.map(|side| side.map_or(0.0, |output| scores[output]));
+            own - rival
+        };
+        let margins: Vec<f64> = rows().zip(&contests).map(margin).collect();
+        let squares = dot(&margins, &margins).max(1e-200);
+        let steepness = 2.0 * (margins.len() as f64 / squares).sqrt();
+        let errors: Vec<f64> = margins.iter().map(|margin| Real::sigmoid(-steepness * margin)).collect();
+        let pulls: Vec<f64> = errors.iter().map(|error| steepness * error * (1.0 - error)).collect();
+        let (through_scale, mut slopes) = (dot(&pulls, &margins) / squares, vec![0.0; self.scores.len()]);
+        for (row, sides) in contests.iter().enumerate() {
+            for (output, sign) in sides.iter().zip([1.0, -1.0]).filter_map(|(side, sign)| Some(((*side)?, sign))) {
+                slopes[row * outputs + output] = sign * (through_scale * margins[row] - pulls[row]);
+            }
+        }
+        (errors.iter().sum(), self.pull_back(&slopes, &self.parameters))
     }
 
     fn curvatures(&self, row: usize) -> impl Iterator<Item = ((usize, usize), &f64)> {

@@ -126,7 +126,7 @@ pub fn audit(arguments: &Arguments, policy: &Policy, opened: Opened, seed: u64, 
             Check::Hyperparameters => done[0].take(),
             Check::Disclosure => Some(disclosure::check(weights, &written)),
             Check::Extraction => done[1].take(),
-            Check::Membership => Some(audited.membership(model, data, victim.as_mut().ok(), pinned)?),
+            Check::Membership => Some(audited.membership(model, data, victim.as_mut().ok(), recovered.as_ref())?),
             Check::Reconstruction => Some(audited.reconstruction(weights, data)?),
             Check::Poisoning => Some(audited.poisoning(weights, data, pinned)),
         });

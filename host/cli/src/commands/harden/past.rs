@@ -65,7 +65,9 @@ pub struct Tuned {
     sha256: Option<String>,
     max_loss: f64,
     reference_rows: usize,
-    /// Before and after, against the held-out rows that steered nothing.
+    /// The loss attack's advantage in telling those from the other held-out rows, afterwards.
+    reference_advantage: Option<f64>,
+    /// Before and after, against the other held-out rows.
     standing: Vec<Standing>,
     before: Vec<Finding>,
     after: Vec<Finding>,
@@ -131,7 +133,9 @@ pub fn run(
     };
     let (original, max_loss, lambda) = (source.original()?, arguments.max_loss, flags.lambda.map(|own| own as f32));
     let write = |change: &Change| original.changed(model, change, Strip::Leaks);
+    let records = Records::of_all([&train.data, &audited], seed);
     let request = past::Request {
+        records: &records,
         model,
         train: &train.data,
         reference: &reference,
@@ -145,8 +149,7 @@ pub fn run(
     };
     let search = past::search(&request).map_err(|error| named(&error))?;
 
-    let (records, lines) =
-        (Records::of_all([&train.data, &audited], seed), arguments.policy.read()?.membership_lines());
+    let lines = arguments.policy.read()?.membership_lines();
     let judge = |model: &Model, tuning: Option<Settings>| {
         let fits = [DataFit::of_training(model, &train.data)?, DataFit::of_holdout(model, &audited)?];
         let sets = [0, 1].map(|side| Training { data: records.sets[side], fit: &fits[side] });
@@ -163,21 +166,18 @@ pub fn run(
             membership::Request { model, axes: &axes, sets, reference: Some(&reference), shadowing, lines, seed };
         anyhow::Ok((Standing::of_fits(model, fits.each_ref(), &records)?, membership::check(&request, Answers::File)?))
     };
-    let (mut judged, mut sha256) = (vec![judge(model, None).map_err(|error| named(&error))?], None);
+    let (mut judged, mut sha256, mut reference_advantage) =
+        (vec![judge(model, None).map_err(|error| named(&error))?], None, None);
     let chosen = search.chosen.map(|place| &search.trials[place]);
     if let Some(trial) = chosen {
-        judged.push(
-            judge(&write(&trial.change).map_err(|reason| named(&reason))?, Some(trial.settings))
-                .map_err(|error| named(&error))?,
-        );
+        let tuned = write(&trial.change).map_err(|reason| named(&reason))?;
+        judged.push(judge(&tuned, Some(trial.settings)).map_err(|error| named(&error))?);
+        reference_advantage = Some(Standing::of(&tuned, &Records::of_all([&reference, &audited], seed))?.advantage);
         let written = original.rewrite(model, &trial.change, Strip::Leaks).map_err(|problem| named(&problem))?;
         write_bytes(&arguments.out, &arguments.inputs(), &written.bytes)?;
         sha256 = Some(written.found.sha256);
         let cautions = [
-            (
-                judged[0].0.accuracy - judged[1].0.accuracy > max_loss,
-                "On the rows that steered nothing, it costs more than --max-loss allows.",
-            ),
+            (judged[0].0.accuracy - judged[1].0.accuracy > max_loss, "It costs more than --max-loss allows."),
             (source.container.is_some_and(|own| own != "c-array"), super::RELINK),
         ];
         notes.extend(cautions.into_iter().filter(|(applies, _)| *applies).map(|(_, words)| words.to_owned()));
@@ -204,6 +204,7 @@ pub fn run(
         sha256,
         max_loss,
         reference_rows: reference.rows(),
+        reference_advantage,
         standing,
         after: before.split_off(1),
         before,
@@ -229,6 +230,12 @@ impl Report for Tuned {
         page.line("defence", self.lambda.map_or("none".to_owned(), setting));
         page.line("wrote", self.out.as_deref().unwrap_or("no model"));
         self.plot.iter().for_each(|plot| page.line("drew", plot));
+        if let Some(advantage) = self.reference_advantage {
+            page.line(
+                "reference",
+                format!("its rows can now be told from other non-members with an advantage of {}", percent(advantage)),
+            );
+        }
         self.notes.iter().for_each(|note| page.line("note", note));
         let row = |name: String, own: Option<Standing>| {
             let figures = own.map(|own| {
@@ -242,15 +249,14 @@ impl Report for Tuned {
             });
             [name].into_iter().chain(figures.map_or(vec!["diverged".to_owned()], Vec::from)).collect()
         };
-        let titles = |first| [first, "accuracy", "advantage", "loss gap", "Gini", "P1"];
-        if self.trials.len() > 1 {
-            page.table(
-                &titles("on the reference rows"),
-                self.trials.iter().map(|own| row(format!("lambda {:e}", own.lambda), own.standing)),
-            );
-        }
-        let ends = ["before", "after"].into_iter().zip(&self.standing);
-        page.table(&titles("on the other held-out rows"), ends.map(|(name, &own)| row(name.to_owned(), Some(own))));
+        let tried = self
+            .trials
+            .iter()
+            .filter(|_| self.trials.len() > 1)
+            .map(|own| row(format!("lambda {:e}", own.lambda), own.standing));
+        let ends =
+            ["before", "after"].into_iter().zip(&self.standing).map(|(name, &own)| row(name.to_owned(), Some(own)));
+        page.table(&["", "accuracy", "advantage", "loss gap", "Gini", "P1"], tried.chain(ends));
         super::write_changes(&self.before, &self.after, page);
     }
 }

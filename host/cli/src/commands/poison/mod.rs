@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Result, anyhow, bail};
 use clap::{Args, ValueEnum};
+use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_audit::poisoning::{self, Attack, Curve, DECAY_CAUTION, Setting, scored_rows};
@@ -60,7 +61,7 @@ pub struct Arguments {
     /// The steps of the poison
     #[arg(long, value_name = "N", default_value = "40", help_heading = "Attack")]
     rounds: NonZeroU16,
-    /// Place this many rows at a time, and hold the earlier ones [default: all at once]
+    /// As the paper does: place this many rows at a time against the loss, and then hold them
     #[arg(long, value_name = "N", help_heading = "Attack")]
     batch: Option<NonZeroU16>,
     /// The steps of training that `reverse` goes back through
@@ -151,7 +152,7 @@ fn curves(
     let validated = strengths.len() - 1;
     strengths.extend([("small", small), ("large", large)].into_iter().filter(|_| !is_alone));
     let mut curves =
-        strengths.iter().map(|&(name, own)| attack.fixed(name, counts, own)).collect::<poisoning::Result<Vec<_>>>()?;
+        strengths.par_iter().map(|&(name, own)| attack.fixed(name, counts, own)).collect::<poisoning::Result<Vec<_>>>()?;
     if !is_alone {
         curves.push(attack.learnt(&curves[validated], [small, large])?);
     }

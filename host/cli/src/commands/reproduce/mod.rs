@@ -11,7 +11,7 @@ use weightspill_formats::{CheckpointFolder, encode_png, write_bytes};
 use weightspill_learn::Backend;
 use weightspill_studies::images::Bench;
 use weightspill_studies::study::{self, Claim, Study};
-use weightspill_studies::{distillation, hyperparameters, reconstruction};
+use weightspill_studies::{distillation, hyperparameters, membership, poisoning, reconstruction};
 
 use super::setup::{Shape, shape};
 use super::train::CHECKPOINT_INTERVAL;
@@ -44,6 +44,21 @@ enum Paper {
     /// Haim et al.: training images rebuilt from the weights of MLPs
     #[command(after_help = "Example: weightspill reproduce reconstruction --data datasets --out plots")]
     Reconstruction(Places),
+    /// Privacy-aware sparsity tuning: membership attacks against it, and against eight other defences
+    #[command(after_help = "Example: weightspill reproduce membership --data datasets --out plots")]
+    Membership(Places),
+    /// Carnerero-Cano et al.: poisoning against small, large, cross-validated and learnt L2 penalties
+    #[command(after_help = "Example: weightspill reproduce poisoning --data datasets --network resnet8.tflite")]
+    Poisoning {
+        #[command(flatten)]
+        places: Places,
+        /// For the ImageNet task: any labelled file of features, with two classes
+        #[arg(long, value_name = "DATA")]
+        features: Option<PathBuf>,
+        /// Or, as a stand-in, this CIFAR-10 network's features of dogs and ships; it takes pixels from 0 to 255
+        #[arg(long, value_name = "MODEL", conflicts_with = "features")]
+        network: Option<PathBuf>,
+    },
 }
 
 #[derive(Args)]
@@ -94,6 +109,10 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64, backend: &Backend) 
         }
         Paper::Distillation(places) => (places, "distillation", &distillation::run),
         Paper::Reconstruction(places) => (places, "reconstruction", &reconstruction::run),
+        Paper::Membership(places) => (places, "membership", &membership::run),
+        Paper::Poisoning { places, features, network } => {
+            (places, "poisoning", &|bench| poisoning::run(bench, features.as_deref(), network.as_deref()))
+        }
     };
     let store = CheckpointFolder::new(places.out.join("checkpoints"), CHECKPOINT_INTERVAL);
     places.report(study, format, Bench { folder: &places.data, is_full, seed, backend, store: &store }, run)?;

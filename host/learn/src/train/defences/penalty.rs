@@ -107,8 +107,8 @@ impl Penalty {
         for Weighted { node, strengths, summed } in self.modules.iter_mut().flatten() {
             let Some(gradient) = &mut gradients[*node] else { continue };
             [*summed, *gradient] = fuse!(
-                self.backend,
-                [sum = &*summed, slope = &*gradient, strength = &*strengths, value = runner.constant(*node)] =>
+                @overwrite self.backend,
+                [sum = &*summed, slope = &gradient.contiguous()?, strength = &*strengths, value = runner.constant(*node)] =>
                 [sum + slope, slope + strength * (value * steep).clamp(-most, most)]
             )?;
         }
