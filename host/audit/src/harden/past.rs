@@ -5,6 +5,7 @@ use std::time::Instant;
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Serialize;
+use weightspill_core::algebra::norm;
 use weightspill_learn::Backend;
 use weightspill_learn::train::{Defence, DefenceKind, Examples, Job, Loss, Settings, Start, gini};
 use weightspill_model::checkpoint::Forgetful;
@@ -17,8 +18,10 @@ use crate::data_fit::DataFit;
 use crate::membership::{Performance, Reading, Records};
 use crate::statistics::Roc;
 
-/// A search starts from this strength and three times it, and moves up or down by at most so many such pairs.
-const FIRST_LAMBDA: f32 = 3e-4;
+/// Under Adam a weight moves by about the rate each step. Over the tuning, it can then cross this many times its size.
+const TRAVEL: f32 = 6.0;
+/// A search starts from these strengths, and moves up or down by at most so many such pairs.
+const FIRST_LAMBDAS: [f32; 2] = [1e-3, 3e-3];
 const MOST_MOVES: usize = 2;
 
 #[derive(Clone, Copy)]
@@ -118,6 +121,15 @@ fn graph_of(model: &Model) -> Result<Graph> {
     model.body.graph().ok_or(Error::Inapplicable("past tunes a network's weights, and this is a kernel model".into()))
 }
 
+/// A rate for Adam that suits the size of a model's weights and these many steps.
+pub fn rate_for(model: &Model, steps: u64) -> f32 {
+    let weights = model.body.tensors().into_iter().filter(|tensor| !tensor.is_intercept);
+    let sizes: Vec<f64> =
+        weights.map(|own| (norm(&own.values) / (own.values.len() as f64).sqrt()).max(1e-9).ln()).collect();
+    // The cosine halves the mean rate.
+    (sizes.iter().sum::<f64>() / sizes.len() as f64).exp() as f32 * (2.0 * TRAVEL / steps as f32).min(0.05)
+}
+
 pub fn search(request: &Request) -> Result<Search> {
     let Request { model, train, reference, records, seed, backend, .. } = *request;
     let graph = graph_of(model)?;
@@ -166,7 +178,7 @@ pub fn search(request: &Request) -> Result<Search> {
     // In pairs whatever the threads, so that the result does not depend on them.
     let together = 3 - job.at_once(backend)?.min(2);
     let tried = |lambdas: &[f32]| lambdas.par_iter().with_min_len(together).map(trial).collect::<Result<Vec<_>>>();
-    let mut trials = tried(&request.lambda.map_or(vec![FIRST_LAMBDA, 3.0 * FIRST_LAMBDA], |lambda| vec![lambda]))?;
+    let mut trials = tried(&request.lambda.map_or(FIRST_LAMBDAS.into(), |lambda| vec![lambda]))?;
     for moves in (0..=MOST_MOVES).take_while(|_| request.lambda.is_none()) {
         let strongest = trials.iter().rposition(is_within);
         let is_bracketed = strongest.is_some_and(|place| place + 1 < trials.len());
@@ -176,7 +188,7 @@ pub fn search(request: &Request) -> Result<Search> {
             Some(place) => (place, [3.0, 9.0]),
             None => (0, [1.0 / 9.0, 1.0 / 3.0]),
         };
-        let rounded = |factor: f32| format!("{:.1e}", factor * trials[from].lambda).parse().unwrap_or(FIRST_LAMBDA);
+        let rounded = |factor: f32| format!("{:.1e}", factor * trials[from].lambda).parse().expect("it is a number");
         trials.extend(tried(&factors.map(rounded))?);
         trials.sort_by(|a, b| a.lambda.total_cmp(&b.lambda));
         if is_bracketed {

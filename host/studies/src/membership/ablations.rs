@@ -76,10 +76,10 @@ pub fn run(lab: &Lab, base: &Trained, lambda: f32, study: &mut Study) -> Result<
 
     let scaled = |factors: [f32; 4]| factors.map(|factor| factor * lambda);
     let penalties = [
-        of_kind(DefenceKind::Past, scaled([0.5, 1.0, 1.5, 2.5]))?,
-        of_kind(DefenceKind::L1, scaled([1.0, 1.5, 2.5, 4.0]))?,
-        of_kind(DefenceKind::AdaptiveL2, scaled([5.0, 15.0, 30.0, 60.0]))?,
-        of_kind(DefenceKind::L2, scaled([10.0, 20.0, 40.0, 80.0]))?,
+        of_kind(DefenceKind::Past, scaled([0.6, 1.0, 1.3, 1.7]))?,
+        of_kind(DefenceKind::L1, scaled([0.6, 1.0, 1.3, 1.7]))?,
+        of_kind(DefenceKind::AdaptiveL2, scaled([2.0, 6.0, 12.0, 24.0]))?,
+        of_kind(DefenceKind::L2, scaled([4.0, 8.0, 16.0, 32.0]))?,
         of_kind(DefenceKind::LossGap, [0.2, 0.35, 0.5, 1.0])?,
     ];
     study.charts.push((

@@ -25,6 +25,8 @@ const BASELINES: [(DefenceKind, [f32; 3]); 8] = [
     (DefenceKind::L2, [5e-3, 2e-2, 4e-2]),
 ];
 const ALPHAS: [f32; 5] = [0.5, 1.0, 1.5, 2.0, 2.5];
+/// The quick scale tunes for a tenth of the paper's steps, so its penalty is stronger.
+const QUICK_LAMBDA: f32 = 2.5e-3;
 /// The accuracy that a defence may cost.
 const SLACK: f64 = 0.02;
 /// The paper's other data sets, each as `NAME/data.npz`, with its lambda.
@@ -225,7 +227,7 @@ pub fn run(bench: Bench) -> Result<Study> {
         Vec::from_iter(Set::Cifar10.read(bench.folder, &mut study.notes)?.map(|own| ("CIFAR-10", own.train, 1e-3)));
     for (name, lambda) in OTHER_SETS {
         match bench.folder.join(name).join("data.npz") {
-            path if path.exists() => sets.push((name, read_classes(&path)?, if bench.is_full { lambda } else { 1e-3 })),
+            path if path.exists() => sets.push((name, read_classes(&path)?, lambda)),
             path => study.notes.push(format!("{name} is left out, since there is no {}.", path.display())),
         }
     }
@@ -237,7 +239,8 @@ pub fn run(bench: Bench) -> Result<Study> {
     let mlp = |hidden: &[usize]| Architecture { hidden: hidden.to_vec(), ..Architecture::usual(Family::Mlp) };
     let small_cnn = Architecture { family: Family::Cnn, hidden: vec![64], channels: vec![8, 16] };
     for (number, (set, rows, lambda)) in sets.into_iter().enumerate() {
-        let (rows, most) = if bench.is_full { (rows, usize::MAX) } else { (halved(&rows), 2500) };
+        let (rows, most, lambda) =
+            if bench.is_full { (rows, usize::MAX, lambda) } else { (halved(&rows), 2500, QUICK_LAMBDA) };
         let are_images = rows.axes.len() == 3;
         let mut networks = match (bench.is_full, set) {
             (true, "CIFAR-10") => vec![(Architecture::usual(Family::Resnet18), paper, 50)],

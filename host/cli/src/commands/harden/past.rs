@@ -38,7 +38,7 @@ pub struct Flags {
     /// The epochs of tuning [default: 20]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     epochs: Option<u32>,
-    /// The first learning rate [default: the recipe's, or 0.001 with Adam]
+    /// The first learning rate [default: the recipe's, or with Adam, by the size of the weights]
     #[arg(long, value_name = "X", value_parser = values::positive)]
     rate: Option<f64>,
 }
@@ -60,6 +60,7 @@ pub struct Tuned {
     lambda: Option<f32>,
     alpha: f32,
     epochs: u64,
+    rate: f32,
     out: Option<String>,
     /// Of the model that was written.
     sha256: Option<String>,
@@ -126,11 +127,9 @@ pub fn run(
         );
     }
     let usual = Settings::tuning(upbringing.regimen.as_ref().map(|own| own.settings), train.data.rows());
-    let settings = Settings {
-        epochs: flags.epochs.map_or(usual.epochs, u64::from),
-        rate: flags.rate.map_or(usual.rate, |rate| rate as f32),
-        ..usual
-    };
+    let mut settings = Settings { epochs: flags.epochs.map_or(usual.epochs, u64::from), ..usual };
+    let suited = upbringing.regimen.is_none().then(|| past::rate_for(model, settings.steps(train.data.rows())));
+    settings.rate = flags.rate.map(|rate| rate as f32).or(suited).unwrap_or(usual.rate);
     let (original, max_loss, lambda) = (source.original()?, arguments.max_loss, flags.lambda.map(|own| own as f32));
     let write = |change: &Change| original.changed(model, change, Strip::Leaks);
     let records = Records::of_all([&train.data, &audited], seed);
@@ -200,6 +199,7 @@ pub fn run(
         lambda,
         alpha,
         epochs: settings.epochs,
+        rate: settings.rate,
         out: lambda.map(|_| arguments.out.display().to_string()),
         sha256,
         max_loss,

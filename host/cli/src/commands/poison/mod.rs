@@ -151,8 +151,10 @@ fn curves(
     }
     let validated = strengths.len() - 1;
     strengths.extend([("small", small), ("large", large)].into_iter().filter(|_| !is_alone));
-    let mut curves =
-        strengths.par_iter().map(|&(name, own)| attack.fixed(name, counts, own)).collect::<poisoning::Result<Vec<_>>>()?;
+    let mut curves = strengths
+        .par_iter()
+        .map(|&(name, own)| attack.fixed(name, counts, own))
+        .collect::<poisoning::Result<Vec<_>>>()?;
     if !is_alone {
         curves.push(attack.learnt(&curves[validated], [small, large])?);
     }
