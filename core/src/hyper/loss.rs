@@ -34,7 +34,7 @@ impl Loss {
     }
 
     /// The two scores of each second derivative, the larger index first.
-    pub fn pairs(self, outputs: usize) -> impl Iterator<Item = (usize, usize)> {
+    pub(crate) fn pairs(self, outputs: usize) -> impl Iterator<Item = (usize, usize)> {
         (0..outputs).flat_map(move |k| (if self == Self::Softmax { 0 } else { k }..=k).map(move |l| (k, l)))
     }
 }

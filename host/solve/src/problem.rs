@@ -73,11 +73,10 @@ impl Problem<'_> {
         Ok(gradient)
     }
 
-    /// For each row, the loss's first and second derivatives in its scores.
+    /// For each row and score, the loss's first and second derivatives. The second are not for softmax.
     pub fn derivatives(&self, mut scores: Vec<f64>) -> Result<[Vec<f64>; 2]> {
-        let pairs = self.loss.loss.pair_count(self.outputs);
-        let mut curvatures = vec![0.0; scores.len() / self.outputs * pairs];
-        let each = scores.chunks_exact_mut(self.outputs).zip(curvatures.chunks_exact_mut(pairs));
+        let mut curvatures = vec![0.0; scores.len()];
+        let each = scores.chunks_exact_mut(self.outputs).zip(curvatures.chunks_exact_mut(self.outputs));
         for (row, (scores, curvatures)) in each.enumerate() {
             self.loss.differentiate(scores, self.rows.targets.row(row), self.rows.weight(row), curvatures)?;
         }

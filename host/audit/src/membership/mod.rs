@@ -1,11 +1,14 @@
 //! The `membership` check: can someone tell which records trained the model?
 
+mod answers;
 pub mod attacks;
 pub mod calibrated;
 mod conclusion;
+mod details;
 pub mod label_only;
 pub mod learned;
 mod measure;
+mod pool;
 mod records;
 mod shadows;
 mod shift;
@@ -13,19 +16,16 @@ mod signals;
 mod split;
 
 use rayon::prelude::*;
-use schemars::JsonSchema;
-use serde::Serialize;
-use weightspill_learn::{Outputs, Precision, evaluate, evaluate_node, finish_scores};
-use weightspill_model::{Body, Dataset, Model};
-use weightspill_solve::Faer;
+use weightspill_model::{Dataset, Model};
 
+pub use answers::{Answers, Ask};
 use attacks::{Attacker, Scored};
+pub use details::{Attack, Details, Exposed, Performance, ShadowReport};
 pub use measure::{Figures, Rate};
 pub use records::{Records, halves};
 use shadows::Shadows;
 pub use shadows::{LEAST_SHADOWS, Regimen, Shadow, Shadowing};
 pub use shift::Shift;
-use signals::by_class;
 pub use signals::{Reading, Signal};
 
 use crate::hyperparameters::Training;
@@ -35,12 +35,6 @@ use crate::{Check, Finding, Verdict, percent};
 const LIMITS: [f64; 2] = [0.01, 0.001];
 const LEAST_RECORDS: usize = 5;
 const EXPOSED: usize = 10;
-/// The label-only attack runs unasked where it takes fewer multiplications than this.
-const LABEL_ONLY_WORK: usize = 2_000_000_000;
-
-/// Gives a device's answers for some rows.
-pub type Ask<'a, 'b> = &'a mut (dyn FnMut(&Dataset) -> Result<Vec<f64>, String> + 'b);
-
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -63,16 +57,6 @@ impl Lines {
     pub const USUAL: Self = Self { auc: 0.55, tpr: 0.02, fpr: 0.01 };
 }
 
-/// Where the device's answers come from.
-pub enum Answers<'a> {
-    /// The file, run as its runtime would.
-    File,
-    /// An oracle, and whether the file is at hand too.
-    Asked(&'a mut dyn FnMut(&Dataset) -> Result<Vec<f64>, String>, bool),
-    /// The rows hold answers in place of inputs.
-    Given,
-}
-
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub model: &'a Model,
@@ -85,87 +69,6 @@ pub struct Request<'a> {
     pub shadowing: Option<Shadowing<'a>>,
     pub lines: Lines,
     pub seed: u64,
-}
-
-#[derive(Debug, Default, Serialize, JsonSchema)]
-#[schemars(rename = "MembershipDetails")]
-pub struct Details {
-    pub members: usize,
-    pub non_members: usize,
-    /// How many groups each set has, where rows are grouped.
-    pub groups: Option<[usize; 2]>,
-    pub attacks: Vec<Attack>,
-    pub target: Option<Performance>,
-    pub shadows: Option<ShadowReport>,
-    pub shift: Option<Shift>,
-    pub most_exposed: Option<Exposed>,
-    /// The rows of each set that were attacked, from zero.
-    #[serde(skip)]
-    pub rows: [Vec<usize>; 2],
-}
-
-#[derive(Debug, Serialize, JsonSchema)]
-#[schemars(rename = "MembershipAttack")]
-pub struct Attack {
-    /// Where there are two attackers, the device's begin with `device-`.
-    pub name: String,
-    pub attacker: Attacker,
-    #[serde(flatten)]
-    pub figures: Figures,
-    /// Under a threshold for each class, chosen on the shadows or on the other half of the records.
-    pub per_class_advantage: Option<f64>,
-    /// The members', and then the others'.
-    #[serde(skip)]
-    pub scores: Vec<f64>,
-}
-
-/// Accuracy or, for a regression, R².
-#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
-pub struct Performance {
-    pub train: f64,
-    pub holdout: f64,
-}
-
-#[derive(Debug, Serialize, JsonSchema)]
-pub struct ShadowReport {
-    pub count: usize,
-    pub training: String,
-    /// Their mean.
-    #[serde(flatten)]
-    pub performance: Performance,
-    /// Whether LiRA takes one deviation for all records.
-    pub pools_variance: bool,
-}
-
-#[derive(Debug, Serialize, JsonSchema)]
-pub struct Exposed {
-    pub attack: String,
-    /// Of the training rows or windows, from 1 and from the highest score.
-    pub rows: Vec<usize>,
-}
-
-impl Performance {
-    /// Of some models, each with its answers and its members.
-    pub fn of<'a>(models: impl Iterator<Item = (&'a [Signal], &'a [bool])>, records: &Records) -> Self {
-        let targets = || records.rows().flat_map(|row| records.sets[0].targets(row));
-        let variance = records.class_count().is_none().then(|| {
-            let mean = targets().sum::<f64>() / targets().count() as f64;
-            (targets().map(|target| (target - mean).powi(2)).sum::<f64>() / targets().count() as f64).max(1e-100)
-        });
-        let mut sums = [[0.0; 2]; 2];
-        for (signal, &is_member) in models.flat_map(|(signals, is_member)| signals.iter().zip(is_member)) {
-            let [sum, count] = &mut sums[usize::from(!is_member)];
-            (*sum, *count) =
-                (*sum + variance.map_or(signal.is_correct.into(), |own| 1.0 + signal.likelihood / own), *count + 1.0);
-        }
-        Self { train: sums[0][0] / sums[0][1], holdout: sums[1][0] / sums[1][1] }
-    }
-}
-
-impl std::fmt::Display for Performance {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(out, "{} on members, {} on the others", percent(self.train), percent(self.holdout))
-    }
 }
 
 fn finding((verdict, summary, advice): (Verdict, String, String), details: Details, lines: Lines) -> Finding {
@@ -196,87 +99,6 @@ pub fn not_run(reason: &str, advice: &str, lines: Lines) -> Finding {
     finding((Verdict::NotRun, reason.to_owned(), advice.to_owned()), Details::default(), lines)
 }
 
-/// The scores before any link, with no rounding between the layers.
-fn logits(model: &Model, Training { data, fit }: Training) -> weightspill_learn::Result<Vec<f64>> {
-    match &model.body {
-        Body::Graph(graph) if graph.nodes.iter().any(|node| node.finish.quantise.is_some()) => {
-            evaluate_node(graph, graph.link().1, Precision::Float, model, data)
-        }
-        _ => Ok(fit.scores.clone()),
-    }
-}
-
-/// What each attacker has of the records: the file's holder first, if there is one.
-fn views(
-    request: &Request,
-    answers: &mut Answers,
-    records: &Records,
-) -> Result<Vec<(Attacker, Reading, Vec<Signal>)>, Error> {
-    let (model, mut views) = (request.model, Vec::new());
-    let mut add = |attacker, [members, others]: [Result<Vec<f64>, Error>; 2]| {
-        let answers = by_class(&model.body, records.pool([&members?, &others?]));
-        if !answers.iter().all(|answer| answer.is_finite()) {
-            return Err(Error::Asking("some of its outputs are not finite numbers; check the data's units".to_owned()));
-        }
-        let reading = if attacker == Attacker::File { Reading::Scores } else { Reading::of(&answers, records) };
-        views.push((attacker, reading, reading.signals(&answers, records)));
-        Ok(())
-    };
-    let is_regression = records.class_count().is_none();
-    // A pipeline may scale a regression's scores into its targets' units.
-    let finished = |set: Training, scores: Vec<f64>| Ok(finish_scores(model, set.data, &scores)?);
-    if matches!(answers, Answers::File | Answers::Asked(_, true)) {
-        let own = |set| {
-            logits(model, set)
-                .map_err(Error::from)
-                .and_then(|own| if is_regression { finished(set, own) } else { Ok(own) })
-        };
-        add(Attacker::File, request.sets.map(own))?;
-    }
-    let answered = request.sets.map(|set| match answers {
-        Answers::File if matches!(model.body, Body::Kernel(_)) => Ok(in_singles(set.fit.scores.clone())),
-        Answers::File => finished(set, set.fit.scores.clone()).map(in_singles),
-        Answers::Asked(ask, _) => ask(set.data).map_err(Error::Asking),
-        Answers::Given => Ok(model.all_features(set.data)),
-    });
-    add(Attacker::Device, answered)?;
-    Ok(views)
-}
-
-fn in_singles(mut values: Vec<f64>) -> Vec<f64> {
-    values.iter_mut().for_each(|value| *value = f64::from(*value as f32));
-    values
-}
-
-/// `None` where there is nothing to ask, or it would be slow and was not asked for.
-fn label_only(
-    request: &Request,
-    answers: &mut Answers,
-    records: &Records,
-    (reading, signals): (Reading, &[Signal]),
-) -> Result<Option<Scored>, Error> {
-    let Request { model, axes, seed, .. } = *request;
-    let work = model
-        .body
-        .graph()
-        .map_or(model.inputs.len() * model.body.layers()[..].first().map_or(1, |own| own.inputs()), |own| own.work());
-    let is_quick = matches!(answers, Answers::File)
-        && (work + 200 * model.inputs.len()) * records.count() * label_only::COPIES < LABEL_ONLY_WORK;
-    if records.class_count().is_none()
-        || !(is_quick || request.shadowing.is_some() || reading == Reading::Probabilities(1.0))
-    {
-        return Ok(None);
-    }
-    let mut of_file = |rows: &Dataset| evaluate(Faer, model, rows, Outputs::Scores).map_err(|error| error.to_string());
-    let asker: (Ask, _) = match answers {
-        Answers::File => (&mut of_file, Reading::Scores),
-        Answers::Asked(ask, _) => (&mut **ask, reading),
-        Answers::Given => return Ok(None),
-    };
-    let right = label_only::right_copies(records, (model, axes), asker, signals, seed).map_err(Error::Asking)?;
-    Ok(Some(Scored::new("label-only", right)))
-}
-
 fn seen<'a>(shadows: &'a Shadows, reading: Reading, records: &Records) -> Vec<Shadow<'a>> {
     let each = shadows.scores.par_iter().zip(&shadows.is_member);
     each.map(|(scores, is_member)| Shadow { signals: reading.signals_of_scores(scores, records), is_member }).collect()
@@ -304,7 +126,7 @@ pub fn check(request: &Request, mut answers: Answers) -> Result<Finding, Error> 
         let advice = "This is not safe: give as --holdout more rows that did not train the model.".to_owned();
         return Ok(Finding { notes, ..finding((Verdict::Inconclusive, summary, advice), details, lines) });
     }
-    let views = views(request, &mut answers, &records)?;
+    let views = answers::views(request, &mut answers, &records)?;
     let (has_weights, strongest) = (views.len() > 1, &views[0].2[..]);
     let truth = Vec::from_iter((0..records.count()).map(|record| record < records.members()));
     details.target = Some(Performance::of([(strongest, &truth[..])].into_iter(), &records));
@@ -334,7 +156,7 @@ pub fn check(request: &Request, mut answers: Answers) -> Result<Finding, Error> 
             });
         }
         if *attacker == Attacker::Device {
-            found.extend(label_only(request, &mut answers, &records, (*reading, signals))?);
+            found.extend(answers::label_only(request, &mut answers, &records, (*reading, signals))?);
         }
         scored.extend(found.into_iter().map(|own| (*attacker, own)));
     }

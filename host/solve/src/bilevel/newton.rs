@@ -15,7 +15,7 @@ use crate::descent::search_line;
 use crate::problem::{Cholesky, Problem};
 use crate::{Error, Faer, Result};
 
-const MOST_STEPS: usize = 200;
+const MOST_STEPS: usize = 500;
 const MOST_ITERATIONS: usize = 2000;
 /// Each Newton step is solved to this share.
 const ROUGHLY: f64 = 0.1;
@@ -78,6 +78,13 @@ impl Preconditioner {
     }
 }
 
+/// The point half way to zero and its value, if that is lower.
+fn halved<'a>(point: &Point<'a>, value: f64) -> Result<Option<(Point<'a>, f64)>> {
+    let [parameters, scores] = [&point.parameters, &point.scores].map(|own| own.iter().map(|one| one / 2.0).collect());
+    let next = Point::with_scores(point.problem, parameters, scores)?;
+    Ok(Some(next.value()?).filter(|&own| own < value).map(|own| (next, own)))
+}
+
 #[derive(Clone)]
 pub(super) struct Newton {
     optimum: Vec<f64>,
@@ -129,19 +136,27 @@ impl Newton {
     /// Goes on from the last optimum, until a step would lower the objective by the square of this share.
     pub fn optimum<'a>(&mut self, problem: Problem<'a>, tolerance: f64) -> Result<Point<'a>> {
         let mut point = Point::new(problem, self.optimum.clone())?;
+        let mut value = point.value()?;
+        // Rows that have moved far to the wrong side have no curvature to steer by, until the weights shrink.
+        while let Some(lower) = halved(&point, value)? {
+            (point, value) = lower;
+        }
         for _ in 0..MOST_STEPS {
             let gradient = point.gradient();
             let step = self.solve(&point, &gradient, ROUGHLY)?;
-            let (fall, changes, value) = (dot(&step, &gradient), scores(&problem, &step), point.value()?);
+            let (fall, changes) = (dot(&step, &gradient), scores(&problem, &step));
             if !(fall + value).is_finite() {
                 break;
             }
-            point = search_line(-fall, 1.0, |share| {
+            (point, value) = search_line(-fall, 1.0, |share| {
                 let (mut parameters, mut scores) = (point.parameters.clone(), point.scores.clone());
                 add_scaled(&mut parameters, -share, &step);
                 add_scaled(&mut scores, -share, &changes);
                 let next = Point::with_scores(problem, parameters, scores)?;
-                Ok((-dot(&next.slopes, &changes) - next.penalised_dot(&next.parameters, &step), next))
+                let (slope, own) =
+                    (-dot(&next.slopes, &changes) - next.penalised_dot(&next.parameters, &step), next.value()?);
+                // Past a sharp bend, even a gentle slope can have climbed above the start.
+                Ok((if own > value * (1.0 + 1e-12) { slope.max(fall) } else { slope }, (next, own)))
             })?;
             if fall <= tolerance * tolerance * value {
                 self.optimum.clone_from(&point.parameters);

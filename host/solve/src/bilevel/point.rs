@@ -1,7 +1,7 @@
 //! A linear model's objective at one set of parameters, with its first and second derivatives.
 
 use weightspill_core::algebra::{Algebra, add_scaled, dot};
-use weightspill_core::hyper::Role;
+use weightspill_core::hyper::{Loss, Role};
 use weightspill_core::{Matrix, Real};
 
 use super::Hypergradient;
@@ -14,6 +14,7 @@ pub(super) struct Point<'a> {
     pub scores: Vec<f64>,
     /// The loss's derivatives in each row's scores.
     pub slopes: Vec<f64>,
+    /// One for each score. Under softmax they are `weight · p`, and a row's Hessian is `weight · (diag p - p pᵀ)`.
     curvatures: Vec<f64>,
 }
 
@@ -37,7 +38,15 @@ impl<'a> Point<'a> {
     }
 
     pub fn with_scores(problem: Problem<'a>, parameters: Vec<f64>, scores: Vec<f64>) -> Result<Self> {
-        let [slopes, curvatures] = problem.derivatives(scores.clone())?;
+        let [slopes, mut curvatures] = problem.derivatives(scores.clone())?;
+        if problem.loss.loss == Loss::Softmax {
+            curvatures.clone_from(&slopes);
+            for (row, own) in curvatures.chunks_exact_mut(problem.outputs).enumerate() {
+                let class = problem.rows.targets.row(row)[0] as usize;
+                own[class] +=
+                    problem.rows.weight(row) * problem.loss.class_weights.get(class * problem.outputs).unwrap_or(&1.0);
+            }
+        }
         Ok(Self { problem, parameters, scores, slopes, curvatures })
     }
 
@@ -108,34 +117,30 @@ impl<'a> Point<'a> {
         (errors.iter().sum(), self.pull_back(&slopes, &self.parameters))
     }
 
-    fn curvatures(&self, row: usize) -> impl Iterator<Item = ((usize, usize), &f64)> {
-        let Problem { loss, outputs, .. } = self.problem;
-        loss.loss.pairs(outputs).zip(&self.curvatures[row * loss.loss.pair_count(outputs)..])
+    /// A row's curvatures and, under softmax, one over their sum; otherwise zero.
+    fn curvatures(&self, row: usize) -> (&[f64], f64) {
+        let own = &self.curvatures[row * self.problem.outputs..][..self.problem.outputs];
+        (own, if self.problem.loss.loss == Loss::Softmax { own.iter().sum::<f64>().max(1e-300).recip() } else { 0.0 })
     }
 
     /// A row's second derivative, as a mean over its scores.
     pub fn mean_curvature(&self, row: usize) -> f64 {
-        self.curvatures(row).filter(|((k, l), _)| k == l).map(|(_, own)| own).sum::<f64>() / self.problem.outputs as f64
+        let (own, coupling) = self.curvatures(row);
+        own.iter().map(|one| one * (1.0 - coupling * one).max(0.0)).sum::<f64>() / own.len() as f64
     }
 
-    /// Adds the change in a row's slopes, for a change in its scores.
-    fn add_bent(&self, row: usize, change: &[f64], out: &mut [f64]) {
-        for ((k, l), curvature) in self.curvatures(row) {
-            out[k] += curvature * change[l];
-            if k != l {
-                out[l] += curvature * change[k];
-            }
-        }
+    /// Replaces a change in a row's scores with the change in its slopes.
+    fn bend_row(&self, row: usize, change: &mut [f64]) {
+        let (own, coupling) = self.curvatures(row);
+        let shared = coupling * own.iter().zip(&*change).map(|(one, change)| one * change).sum::<f64>();
+        change.iter_mut().zip(own).for_each(|(change, one)| *change = one * (*change - shared));
     }
 
     /// The Hessian times a direction.
     pub fn bend(&self, direction: &[f64]) -> Vec<f64> {
-        let (changes, outputs) = (scores(&self.problem, direction), self.problem.outputs);
-        let mut bent = vec![0.0; changes.len()];
-        for (row, (change, out)) in changes.chunks_exact(outputs).zip(bent.chunks_exact_mut(outputs)).enumerate() {
-            self.add_bent(row, change, out);
-        }
-        self.pull_back(&bent, direction)
+        let mut changes = scores(&self.problem, direction);
+        changes.chunks_exact_mut(self.problem.outputs).enumerate().for_each(|(row, change)| self.bend_row(row, change));
+        self.pull_back(&changes, direction)
     }
 
     /// Adds `factor` times the gradients of `direction · ∇J`.
@@ -144,9 +149,8 @@ impl<'a> Point<'a> {
         let first = rows.rows() - found.rows.len() / inputs;
         for (row, out) in (first..).zip(found.rows.chunks_exact_mut(inputs)) {
             let along = |own: &[f64]| dot(&own[..inputs], rows.row(row)) + own[inputs];
-            let (change, mut bent) =
-                (Vec::from_iter(direction.chunks_exact(inputs + 1).map(along)), vec![0.0; outputs]);
-            self.add_bent(row, &change, &mut bent);
+            let mut bent = Vec::from_iter(direction.chunks_exact(inputs + 1).map(along));
+            self.bend_row(row, &mut bent);
             for (output, bent) in bent.iter().enumerate() {
                 let own = output * (inputs + 1)..output * (inputs + 1) + inputs;
                 add_scaled(out, factor * bent, &self.parameters[own.clone()]);

@@ -1,4 +1,5 @@
 mod problem;
+mod report;
 
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
@@ -10,15 +11,16 @@ use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_audit::poisoning::{self, Attack, Curve, DECAY_CAUTION, Setting, scored_rows};
-use weightspill_audit::{count, duration, percent};
 use weightspill_formats::{check_output, write_bytes};
 use weightspill_model::Labels;
 use weightspill_solve::bilevel::Method;
 
 use crate::data::Labelled;
-use crate::output::{self, Format, Page, Report};
+use crate::output::{self, Format};
 use crate::{plot, values};
 use problem::Problem;
+pub use report::Poisoned;
+use report::Recommended;
 
 #[derive(Args)]
 #[command(
@@ -96,45 +98,6 @@ fn share(text: &str) -> Result<f64, String> {
         .ok()
         .filter(|&share| share > 0.0 && share <= 0.5)
         .ok_or(format!("{text:?} is not a share in (0, 0.5]; write it as 10% or 0.1"))
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct Poisoned {
-    version: &'static str,
-    seed: u64,
-    label: Vec<String>,
-    /// What is trained, in words.
-    learner: String,
-    method: MethodName,
-    share: f64,
-    training_rows: usize,
-    poison_rows: usize,
-    /// At the stated strength, or else the model's, or else the cross-validated one. Errors are on `scored_rows`.
-    #[serde(flatten)]
-    attacked: Setting,
-    flipped_error: f64,
-    /// On all the held-out rows, half of which tuned the attack: with no poison, and with it.
-    holdout_clean_error: f64,
-    holdout_error: f64,
-    /// The strength with the least error under attack, on the half that tunes.
-    recommended: Option<Recommended>,
-    /// The first is the attacked strength's.
-    curves: Vec<Curve>,
-    /// The held-out rows that score the attack, from 1: every second one of each class.
-    scored_rows: Vec<usize>,
-    out: Option<String>,
-    plot: Option<String>,
-    seconds: f64,
-    notes: Vec<String>,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct Recommended {
-    curve: &'static str,
-    #[serde(flatten)]
-    setting: Setting,
-    /// Its error on clean rows, less the cross-validated strength's.
-    clean_cost: f64,
 }
 
 /// The attacked strength's curve first, and the label flips' last.
@@ -237,54 +200,4 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64) -> Result<bool> {
         notes,
     };
     output::print(&report, format).map(|()| true)
-}
-
-impl Report for Poisoned {
-    fn write_text(&self, page: &mut Page) {
-        let [rows, poison, scored] =
-            [self.training_rows, self.poison_rows, self.scored_rows.len()].map(|own| count(own as u64));
-        page.line(
-            "data",
-            format!(
-                "{rows} training rows, label {}; errors are on the {scored} held-out rows that tuned nothing",
-                self.label.join(", ")
-            ),
-        );
-        page.line(
-            "attacked",
-            format!("{}, {} ({})", self.learner, self.attacked.named("scikit-learn"), self.curves[0].name),
-        );
-        page.line(
-            "found",
-            format!(
-                "{} by {poison} rows ({}); flipping as many labels gives {}",
-                self.attacked.errors(),
-                percent(self.share),
-                percent(self.flipped_error)
-            ),
-        );
-        if let Some(Recommended { curve, setting, clean_cost }) = &self.recommended {
-            let names = ["scikit-learn", "keras", "pytorch"]
-                .map(|framework| format!("{framework} {}", setting.named(framework)));
-            page.line("recommended", format!("the {curve} strength: {}", names.join(", ")));
-            page.line(
-                "",
-                format!(
-                    "{}; on clean rows, {:+.1} points against the cross-validated one",
-                    setting.errors(),
-                    100.0 * clean_cost
-                ),
-            );
-        }
-        page.line("took", duration(self.seconds));
-        self.out.iter().for_each(|out| page.line("wrote", format!("{out}, which holds the training rows")));
-        self.plot.iter().for_each(|plot| page.line("drew", plot));
-        self.notes.iter().for_each(|note| page.line("note", note));
-        let titles: Vec<&str> = ["poison"].into_iter().chain(self.curves.iter().map(|curve| curve.name)).collect();
-        let row = |point: usize| {
-            let errors = self.curves.iter().map(|curve| curve.points[point].error);
-            [self.curves[0].points[point].share].into_iter().chain(errors).map(percent).collect()
-        };
-        page.table(&titles, (0..self.curves[0].points.len()).map(row));
-    }
 }

@@ -1,5 +1,6 @@
 mod prepared;
 pub mod recipe;
+mod values;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
