@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sacroml.attacks import utils
 from sacroml.attacks.likelihood_attack import LIRAAttack
 from sacroml.attacks.target import Target
 from skl2onnx import to_onnx
@@ -50,6 +51,9 @@ def lira(folder: Path, x: NDArray[Any], y: NDArray[Any]) -> bool:
 
     target = Target(model=model, X_train=x[:ROWS], y_train=y[:ROWS], X_test=x[ROWS:][:ROWS], y_test=y[ROWS:][:ROWS])
     peer = LIRAAttack(str(folder / "sacro"), write_report=False, n_shadow_models=SHADOWS, mode="online-carlini")
+    # It clips probabilities for doubles, and gives no result for a model in singles.
+    logit = utils.logit
+    utils.logit = lambda probability: logit(float(probability))
     began = time.perf_counter()
     peer.attack(target)
     theirs, auc = time.perf_counter() - began, float(peer.attack_metrics[0]["AUC"])

@@ -77,14 +77,16 @@ def test_the_page_works_offline_at_any_width(tmp_path, hostile, width):
 
 def test_names_stay_text_in_markdown_sarif_and_json(tmp_path, hostile):
     page = MarkdownIt().enable("table").render(run("audit", *hostile, "--format", "markdown", cwd=tmp_path).stdout)
-    assert not any(tag in page for tag in ("<script", "<img", "<a ", "<code", "<strong>d")) and page.count("<td>") == 16
+    assert not any(tag in page for tag in ("<script", "<img", "<a ", "<code", "<strong>d")) and page.count("<td>") == 24
     assert "=1+1 &lt;script&gt;alert(1)&lt;script&gt; &lt;img src=x&gt; | [a](b) `c` **d**.onnx" in page
 
     (sarif,) = json.loads(run("audit", *hostile, "--format", "sarif", cwd=tmp_path).stdout)["runs"]
     assert [(one["ruleId"], one["level"]) for one in sarif["results"]] == [
         ("hyperparameters", "error"),
         ("extraction", "warning"),
+        ("membership", "note"),
         ("reconstruction", "note"),
+        ("poisoning", "note"),
     ]
     uri = sarif["results"][0]["locations"][0]["physicalLocation"]["artifactLocation"]["uri"]
     assert unquote(uri) == hostile[0] and not set(uri) & set(" <>[]")
@@ -121,6 +123,10 @@ def test_every_other_commands_json_is_valid(tmp_path):
         "8,8",
     ]
     assert valid("reconstruct", *digits, "--steps", "20", "--out", tmp_path / "rebuilt.npy")["findings"]
+    both = ["--train", "two.csv", "--holdout", "two_raw.csv"]
+    assert valid("audit", "logistic.onnx", *both, "--shadows", "4")["findings"][3]["details"]["shadows"]
+    assert valid("poison", *both, "--points", "1")["recommended"]
+    assert valid("harden", "mlp_classifier.onnx", *both, "--lambda", "0.01", "--out", tmp_path / "past.onnx")["after"]
     valid("device", "list")
     report = valid("audit", "ridge.onnx")
     report["findings"][0]["verdict"] = "safe"

@@ -172,6 +172,19 @@ fn a_guard_limits_the_devices_attacker_alone() {
 }
 
 #[test]
+fn a_limit_on_queries_and_answers_that_fit_no_label_hide_nothing() {
+    let own = Overfitted::new();
+    assert_eq!(own.attacked([&own.train, &own.holdout], &["--query-limit", "10"])["verdict"], "leaks");
+    let noise = |name: &str, seed: u64| {
+        let lines = normals(6000, seed).into_iter().enumerate().map(|(row, score)| format!("{score},{}\n", row % 2));
+        own.folder.write(name, lines.collect::<String>())
+    };
+    let finding =
+        finding_of("membership", &["--scores", "--train", &noise("a.csv", 1), "--holdout", &noise("b.csv", 2)]);
+    assert!(finding["verdict"] == "inconclusive" && said(&finding).contains("beat chance"), "{finding:#}");
+}
+
+#[test]
 fn a_model_that_hides_its_members_is_not_called_safe() {
     let many = of_scores(&normals(6000, 1), &normals(6000, 2), &[]);
     assert!(

@@ -37,17 +37,22 @@ impl Score {
         };
         let class_of = model.body.classifier();
         let labels = || data.rows_from(0).map(|row| data.targets(row)[0] as usize);
-        let (mut counts, mut hits) = (vec![0.0; classes.len()], vec![0.0; classes.len()]);
-        for (class, scores) in labels().zip(scores.chunks_exact(outputs)) {
+        let rows = || scores.chunks_exact(outputs);
+        let margins = rows().map(|scores| scores[outputs - 1] - if outputs == 2 { scores[0] } else { 0.0 });
+        let auc = (classes.len() == 2).then(|| Roc::new(margins.zip(labels().map(|class| class == 1))).auc());
+        let outcomes = labels().zip(rows()).map(|(class, scores)| (class, class_of(scores) == class));
+        Self::of_outcomes(classes.len(), outcomes, auc.filter(|auc| auc.is_finite()))
+    }
+
+    /// From each row's class, and whether it was predicted.
+    pub(crate) fn of_outcomes(classes: usize, outcomes: impl Iterator<Item = (usize, bool)>, auc: Option<f64>) -> Self {
+        let (mut counts, mut hits) = (vec![0.0; classes], vec![0.0; classes]);
+        for (class, is_right) in outcomes {
             counts[class] += 1.0;
-            hits[class] += f64::from(class_of(scores) == class);
+            hits[class] += f64::from(is_right);
         }
         let recalls: Vec<f64> =
             hits.iter().zip(&counts).filter(|(_, count)| **count > 0.0).map(|(hits, count)| hits / count).collect();
-        let margins =
-            scores.chunks_exact(outputs).map(|scores| scores[outputs - 1] - if outputs == 2 { scores[0] } else { 0.0 });
-        let auc = (classes.len() == 2 && recalls.len() == 2)
-            .then(|| Roc::new(margins.zip(labels().map(|class| class == 1))).auc());
         Self::Classifier { balanced_accuracy: recalls.iter().sum::<f64>() / recalls.len() as f64, auc, counts }
     }
 

@@ -28,6 +28,7 @@ pub use shadows::{LEAST_SHADOWS, Regimen, Shadow, Shadowing};
 pub use shift::Shift;
 pub use signals::{Reading, Signal};
 
+use crate::data_fit::Score;
 use crate::hyperparameters::Training;
 use crate::{Check, Finding, Verdict, percent};
 
@@ -104,6 +105,16 @@ fn seen<'a>(shadows: &'a Shadows, reading: Reading, records: &Records) -> Vec<Sh
     each.map(|(scores, is_member)| Shadow { signals: reading.signals_of_scores(scores, records), is_member }).collect()
 }
 
+/// For a model that has not been scored, since it can only be asked.
+fn is_near_chance(members: &[Signal], records: &Records, target: Option<Performance>) -> bool {
+    let Some(classes) = records.class_count() else {
+        return target.is_some_and(|own| Score::Regressor { r2: own.train }.is_near_chance());
+    };
+    let outcomes = || records.classes.iter().copied().zip(members.iter().map(|signal| signal.is_correct));
+    outcomes().any(|(class, _)| class != records.classes[0])
+        && Score::of_outcomes(classes, outcomes(), None).is_near_chance()
+}
+
 fn most_exposed(attack: &Attack, rows: &[usize]) -> Exposed {
     let (mut order, by_score) = (Vec::from_iter(0..rows.len()), |a: &usize, b: &usize| {
         attack.scores[*b].total_cmp(&attack.scores[*a]).then(a.cmp(b))
@@ -130,6 +141,11 @@ pub fn check(request: &Request, mut answers: Answers) -> Result<Finding, Error> 
     let (has_weights, strongest) = (views.len() > 1, &views[0].2[..]);
     let truth = Vec::from_iter((0..records.count()).map(|record| record < records.members()));
     details.target = Some(Performance::of([(strongest, &truth[..])].into_iter(), &records));
+    if sets[0].fit.score.is_none() && is_near_chance(&strongest[..records.members()], &records, details.target) {
+        faults.push(
+            "the answers do not clearly beat chance on the members; check the label column and its classes".to_owned(),
+        );
+    }
     let shadows = match request.shadowing {
         Some(_) if matches!(answers, Answers::Given) => {
             return Err(Error::NoShadows("they need the rows' inputs, and not their scores"));

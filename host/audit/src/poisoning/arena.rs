@@ -7,7 +7,7 @@ use weightspill_solve::{Faer, Sample, Trainer};
 
 use super::{Error, Result};
 
-/// The attack is steered by at most this many numbers of the training rows, and of the trusted ones.
+/// The attack is steered by as many training rows, and trusted ones, as take this many multiplications to score.
 const STEERING_NUMBERS: usize = 1 << 21;
 const STEERING_ROWS: [usize; 2] = [1000, 20_000];
 /// Each half of the held-out rows needs this many.
@@ -59,8 +59,8 @@ pub fn ranges(values: &[f64], width: usize) -> Vec<[f64; 2]> {
 }
 
 /// At most a bounded number of the rows, weighted to stand for all.
-fn steering(all: &Sample, is_weighted: bool, seed: u64) -> Sample {
-    let most = (STEERING_NUMBERS / all.width).clamp(STEERING_ROWS[0], STEERING_ROWS[1]);
+fn steering(all: &Sample, outputs: usize, is_weighted: bool, seed: u64) -> Sample {
+    let most = (STEERING_NUMBERS / all.width / outputs).clamp(STEERING_ROWS[0], STEERING_ROWS[1]);
     if all.rows() <= most {
         return all.clone();
     }
@@ -97,7 +97,8 @@ impl Arena {
             return Err(Error::Constant);
         }
         let [tuning, scoring] = [tuning, scoring].map(|rows| Sample { weights: Vec::new(), ..rows.clone() });
-        let (steering, tuning) = (steering(&train, true, seed), steering(&tuning, false, seed));
+        let (steering, tuning) =
+            (steering(&train, trainer.outputs, true, seed), steering(&tuning, trainer.outputs, false, seed));
         Ok(Self {
             trainer: Trainer { tolerance: 1e-8, ..trainer },
             train,

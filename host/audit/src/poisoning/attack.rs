@@ -22,7 +22,7 @@ const STRENGTH_STEPS: [f64; 2] = [0.8, 0.05];
 pub struct Attack<'a> {
     pub arena: &'a Arena,
     pub method: Method,
-    /// The steps of the best start. The others stop after a quarter of them.
+    /// The steps of the two best starts. The others stop after a fifth of them.
     pub rounds: usize,
     /// As in the paper: this many rows are placed at a time, from one start and against the loss, and then held.
     pub batch: Option<usize>,
@@ -83,10 +83,14 @@ fn ascend(point: &mut [f64], velocity: &mut [f64], slopes: &[f64], bounds: &[[f6
 }
 
 impl<'a> Attack<'a> {
-    pub const IMPLICIT: Method = Method::Implicit { tolerance: 0.03 };
+    pub const IMPLICIT: Method = Method::Implicit { tolerance: 0.1 };
 
     pub fn new(arena: &'a Arena) -> Self {
         Self { arena, method: Self::IMPLICIT, rounds: 40, batch: None }
+    }
+
+    fn goal(&self) -> Goal {
+        if self.batch.is_some() { Goal::Loss } else { Goal::Error }
     }
 
     /// Copies of trusted rows, under other labels.
@@ -156,10 +160,7 @@ impl<'a> Attack<'a> {
     /// The most harmful rows found against this strength. `known` is poison of no more rows, to start from too.
     pub fn worst(&self, count: usize, strength: f64, known: Option<&Poison>) -> Result<Poison> {
         let (batch, mut placed) = (self.batch.unwrap_or(count), None::<Poison>);
-        let (starts, goal) = match self.batch {
-            Some(batch) => (vec![(Labelling::Mixed, batch)], Goal::Loss),
-            None => (STARTS.to_vec(), Goal::Error),
-        };
+        let (starts, goal) = (self.batch.map_or(STARTS.to_vec(), |batch| vec![(Labelling::Mixed, batch)]), self.goal());
         for first in (0..count).step_by(batch) {
             let added = batch.min(count - first);
             let fresh = starts.iter().map(|&(labelling, most)| {
@@ -171,21 +172,20 @@ impl<'a> Attack<'a> {
                 .filter(|_| self.batch.is_none())
                 .map(|own| self.climb_from(Some(Poison { count, ..own.clone() }), own.points.rows(), strength, goal));
             let mut climbs: Vec<Climb> = fresh.chain(known).collect();
-            climbs.par_iter_mut().try_for_each(|climb| self.advance(climb, 0..self.rounds / 4, None))?;
-            let mut best = climbs
-                .into_iter()
-                .reduce(|best, own| if own.best.0 > best.best.0 { own } else { best })
-                .expect("there is a start");
-            self.advance(&mut best, self.rounds / 4..self.rounds + 1, None)?;
-            placed = best.best.1;
+            for (rounds, kept) in [(0..self.rounds / 5, 2), (self.rounds / 5..self.rounds + 1, 1)] {
+                climbs.par_iter_mut().try_for_each(|climb| self.advance(climb, rounds.clone(), None))?;
+                climbs.sort_by(|a, b| b.best.0.0.total_cmp(&a.best.0.0).then(b.best.0.1.total_cmp(&a.best.0.1)));
+                climbs.truncate(kept);
+            }
+            placed = climbs.swap_remove(0).best.1;
         }
         Ok(placed.expect("there is a row to place"))
     }
 
     /// The strength within `limits` at which the game from this poison settles, and the poison there.
     pub fn learn(&self, poison: Option<&Poison>, strength: f64, limits: [f64; 2]) -> Result<(f64, Option<Poison>)> {
-        let mut climb =
-            self.climb_from(poison.cloned(), poison.map_or(0, |own| own.points.rows()), strength, Goal::Loss);
+        let (moving, goal) = poison.map_or((0, Goal::Loss), |own| (own.points.rows(), self.goal()));
+        let mut climb = self.climb_from(poison.cloned(), moving, strength, goal);
         self.advance(&mut climb, 0..self.rounds, Some(limits))?;
         Ok((climb.strength, climb.poison))
     }

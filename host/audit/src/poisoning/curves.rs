@@ -84,12 +84,22 @@ impl Attack<'_> {
         })
     }
 
-    /// At each point of `from`, the strength is learnt against the poison. It is then held, and attacked afresh.
+    /// At each point of `from`, the strength is learnt against the poison, and then held and attacked afresh. That may
+    /// find poison of another kind, so the game is played once more against it, and the better strength is kept.
     pub fn learnt(&self, from: &Curve, limits: [f64; 2]) -> Result<Curve> {
-        let point = |own: &Outcome| {
-            let (strength, poison) = self.learn(own.poison.as_ref(), own.strength, limits)?;
-            let poison = poison.map(|known| Self { batch: None, ..*self }.worst(own.rows, strength, Some(&known)));
+        let play = |against: &Outcome, strength: f64| {
+            let (strength, poison) = self.learn(against.poison.as_ref(), strength, limits)?;
+            let poison = poison.map(|known| Self { batch: None, ..*self }.worst(against.rows, strength, Some(&known)));
             self.arena.outcome(poison.transpose()?, strength)
+        };
+        let point = |own: &Outcome| {
+            if own.poison.is_none() {
+                return play(own, own.strength);
+            }
+            // Under a weak penalty the model fits the poison, and the game stalls there.
+            let first = play(own, own.strength.max(limits[1] / 8.0))?;
+            let second = play(&first, first.strength)?;
+            Ok(if second.tuning_error < first.tuning_error { second } else { first })
         };
         Ok(Curve { name: "learnt", points: from.points.par_iter().map(point).collect::<Result<_>>()? })
     }

@@ -224,7 +224,11 @@ fn attack(
 pub fn check(model: &Model, sets: [Training; 2], recovered: Option<&Recovered>, lines: Lines, seed: u64) -> Finding {
     const OTHER_WAY: &str = "`weightspill poison` shows how each strength would fare.";
     let Some(recovered) = recovered else {
-        return not_run("the hyperparameters check did not pin the shipped penalty", OTHER_WAY, lines);
+        return not_run(
+            "the hyperparameters check did not pin the shipped penalty from all the training rows",
+            OTHER_WAY,
+            lines,
+        );
     };
     attack(model, sets, recovered, lines, seed).unwrap_or_else(|error| match error {
         Error::Unsupported(reason) => not_run(reason, OTHER_WAY, lines),

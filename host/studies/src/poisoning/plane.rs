@@ -76,7 +76,7 @@ pub fn run(seed: u64, study: &mut Study) -> Result<()> {
             .collect::<Result<Vec<f64>>>()?;
         let (worst, clean) =
             (weightspill_core::algebra::first_largest(&errors), arena.fit(None, f64::exp(ln_strength))?);
-        let mut drawn = chart(title, "validation error with the poison here, %", &errors, [0.0, 20.0]);
+        let mut drawn = chart(title, "error in % with the poison here", &errors, [0.0, 20.0]);
         drawn.add("clean boundary", 6, Stroke::Dashed, boundary(&clean));
         drawn.add("poisoned boundary", 1, Stroke::Solid, boundary(&fit(&places[worst], ln_strength)?));
         drawn.add("the worst point", 1, Stroke::None, [places[worst]]);
@@ -93,14 +93,11 @@ pub fn run(seed: u64, study: &mut Study) -> Result<()> {
         maps[0].0 > maps[1].0,
     );
 
-    // The loss settles which of the strengths with the least error is taken.
+    // By the loss, since most strengths tie in the error of so few rows.
     let best = |place: &[f64; 2]| {
         let judged = |ln_strength: i32| {
             let layer = fit(place, ln_strength.into())?;
-            Ok((
-                (arena.error(&layer, &trusted)?, arena.trainer.mean_loss(&Body::Linear(layer), &trusted)?),
-                f64::from(ln_strength),
-            ))
+            Ok((arena.trainer.mean_loss(&Body::Linear(layer), &trusted)?, f64::from(ln_strength)))
         };
         let all = (-8..=6).map(judged).collect::<Result<Vec<_>>>()?;
         Ok(all.into_iter().reduce(|best, own| if own.0 < best.0 { own } else { best }).map_or(0.0, |own| own.1))

@@ -113,7 +113,7 @@ pub fn audit(arguments: &Arguments, policy: &Policy, opened: Opened, seed: u64, 
         }
         _ => (hyperparameters::check(Err(weights.err().unwrap_or_default()), None, &options)?, None),
     };
-    let pinned = recovered.as_ref().filter(|own| own.is_within(options.lines.pinned));
+    let pinned = recovered.as_ref().filter(|own| own.is_within(options.lines.pinned) && options.trained_rows.is_none());
     if let (Ok(model), Origin::File(source), Some(train), Some(_), Verdict::Leaks) =
         (model, &origin, &train, &arguments.report, recovery.verdict)
     {

@@ -61,6 +61,13 @@ impl Audited<'_> {
             None => membership::check(&request, if arguments.scores { Answers::Given } else { Answers::File }),
         };
         match found {
+            // One query a record is all that an attacker needs, so a limit on them is no protection.
+            Err(Error::Asking(reason)) if failure.is_none() && self.is_file && arguments.subject.is_asked() => {
+                let mut finding =
+                    membership::check(&request, Answers::File).map_err(|error| anyhow!("{}: {error}", self.name))?;
+                finding.notes.push(format!("The file's own outputs stand for the device's: {reason}."));
+                Ok(finding)
+            }
             Err(Error::Asking(reason)) if failure.is_none() => Ok(membership::not_run(&reason, NO_VERDICT, lines)),
             found => found.map_err(|error| anyhow!("{}: {error}", self.name)),
         }

@@ -1,5 +1,7 @@
 //! PAST: the defence against membership inference.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
 use schemars::JsonSchema;
@@ -10,7 +12,7 @@ use weightspill_audit::harden::past::{self, Search, Standing, Trial};
 use weightspill_audit::hyperparameters::Training;
 use weightspill_audit::membership::{self, Answers, Records, Shadowing};
 use weightspill_audit::{Finding, count, percent};
-use weightspill_formats::{Strip, write_bytes};
+use weightspill_formats::{Strip, check_output, write_bytes};
 use weightspill_learn::Backend;
 use weightspill_learn::shards::Shards;
 use weightspill_learn::train::{PAST_ALPHA, Settings};
@@ -105,6 +107,7 @@ pub fn run(
     }
     let (axes, mut notes) =
         (if model.input_shape.is_empty() { vec![model.inputs.len()] } else { model.input_shape.clone() }, Vec::new());
+    check_output(&arguments.out, &arguments.shadows.paths()?.iter().map(PathBuf::as_path).collect::<Vec<_>>())?;
     let upbringing = arguments.shadows.read(model, &axes, &arguments.data, &train.data.labels)?;
     let [reference, audited] = match upbringing.reference {
         Some(reference) => {
