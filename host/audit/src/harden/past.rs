@@ -5,7 +5,6 @@ use std::time::Instant;
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Serialize;
-use weightspill_core::algebra::norm;
 use weightspill_learn::Backend;
 use weightspill_learn::train::{Defence, DefenceKind, Examples, Job, Loss, Settings, Start, gini};
 use weightspill_model::checkpoint::Forgetful;
@@ -18,8 +17,6 @@ use crate::data_fit::DataFit;
 use crate::membership::{Performance, Reading, Records};
 use crate::statistics::Roc;
 
-/// Under Adam a weight moves by about the rate each step. Over the tuning, it can then cross this many times its size.
-const TRAVEL: f32 = 6.0;
 /// A search starts from these strengths, and moves up or down by at most so many such pairs.
 const FIRST_LAMBDAS: [f32; 2] = [1e-3, 3e-3];
 const MOST_MOVES: usize = 2;
@@ -119,15 +116,6 @@ pub struct Search {
 
 fn graph_of(model: &Model) -> Result<Graph> {
     model.body.graph().ok_or(Error::Inapplicable("past tunes a network's weights, and this is a kernel model".into()))
-}
-
-/// A rate for Adam that suits the size of a model's weights and these many steps.
-pub fn rate_for(model: &Model, steps: u64) -> f32 {
-    let weights = model.body.tensors().into_iter().filter(|tensor| !tensor.is_intercept);
-    let sizes: Vec<f64> =
-        weights.map(|own| (norm(&own.values) / (own.values.len() as f64).sqrt()).max(1e-9).ln()).collect();
-    // The cosine halves the mean rate.
-    (sizes.iter().sum::<f64>() / sizes.len() as f64).exp() as f32 * (2.0 * TRAVEL / steps as f32).min(0.05)
 }
 
 pub fn search(request: &Request) -> Result<Search> {

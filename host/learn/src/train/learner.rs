@@ -1,6 +1,7 @@
 //! A network's variables, and what their optimiser remembers.
 
 use candle_core::{Result, Tensor};
+use weightspill_core::algebra::norm;
 use weightspill_model::graph::{Graph, NodeId, Op};
 
 use super::Rule;
@@ -15,9 +16,13 @@ pub(crate) struct Learner<'a> {
     pub runner: Runner<'a>,
     pub backend: Backend,
     pub steps: u64,
+    /// Whether each variable's rate is in units of its first root mean square.
+    pub is_relative: bool,
     graphs: &'a [Graph],
     rule: Rule,
     variables: Vec<(NodeId, Vec<Tensor>)>,
+    /// Each variable's first root mean square.
+    sizes: Vec<f32>,
     /// For each batch normalisation, its means and variances.
     running: Vec<(NodeId, Vec<Tensor>)>,
 }
@@ -49,6 +54,8 @@ impl<'a> Learner<'a> {
             runner.set(node, backend.tensor(each.collect::<Vec<_>>().concat(), shape)?);
         }
         let begin = |&node: &NodeId| Ok((node, rule.begin(runner.constant(node))?));
+        let values = variables.iter().flat_map(|&node| graph.constant(node)).map(|own| &own.values[..]);
+        let sizes = values.map(|own| norm(own) / (own.len() as f32).sqrt()).collect();
         let variables = variables.iter().map(begin).collect::<Result<_>>()?;
         let unmoved = |norm: NodeId| {
             let zeros = backend.zeros(graph.nodes[graph.nodes[norm].inputs[1]].size())?;
@@ -58,7 +65,17 @@ impl<'a> Learner<'a> {
             .filter(|&node| graph.nodes[node].op == Op::BatchNorm)
             .map(unmoved)
             .collect::<Result<_>>()?;
-        let mut learner = Self { runner, backend: backend.clone(), steps: 0, graphs, rule, variables, running };
+        let mut learner = Self {
+            runner,
+            backend: backend.clone(),
+            steps: 0,
+            is_relative: false,
+            graphs,
+            rule,
+            variables,
+            sizes,
+            running,
+        };
         learner.publish();
         Ok(learner)
     }
@@ -80,9 +97,10 @@ impl<'a> Learner<'a> {
             }
         }
         drop(tape);
-        for (node, state) in &mut self.variables {
+        for ((node, state), size) in self.variables.iter_mut().zip(&self.sizes) {
             if let Some(gradient) = gradients[*node].take() {
-                *state = self.rule.advance(&self.backend, state, &gradient, rate, self.steps)?;
+                let unit = if self.is_relative { *size } else { 1.0 };
+                *state = self.rule.advance(&self.backend, state, &gradient, rate * unit, self.steps)?;
             }
         }
         self.steps += 1;

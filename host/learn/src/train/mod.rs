@@ -26,7 +26,7 @@ pub(crate) use learner::{Learner, refill};
 pub use loss::Loss;
 pub use optimiser::{Optimiser, Rule};
 pub use score::Score;
-pub use settings::{Schedule, Settings};
+pub use settings::{Schedule, Settings, TUNING_EPOCHS};
 pub use start::{Biases, Init, Start};
 use trainer::Trainer;
 

@@ -4,6 +4,8 @@ use serde::Deserialize;
 
 use super::{Defence, Loss, Rule};
 
+pub const TUNING_EPOCHS: u64 = 20;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Schedule {
@@ -31,6 +33,8 @@ pub struct Settings {
     pub loss: Loss,
     pub rule: Rule,
     pub rate: f32,
+    /// Whether each tensor's rate is `rate` times its first root mean square.
+    pub is_relative: bool,
     pub schedule: Schedule,
     /// The epochs over which the rate first rises from zero.
     pub warmup: u64,
@@ -49,6 +53,7 @@ impl Default for Settings {
             loss: Loss::CrossEntropy,
             rule: Rule::ADAM,
             rate: 1e-3,
+            is_relative: false,
             schedule: Schedule::Constant,
             warmup: 0,
             epochs: 10,
@@ -61,10 +66,17 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// For tuning a network that these settings trained or, if they are unknown, that so many rows did.
-    pub fn tuning(training: Option<Self>, rows: usize) -> Self {
-        let usual = Self { batch: Self::batch_for(rows), ..Self::default() };
-        Self { epochs: 20, schedule: Schedule::Cosine, warmup: 0, defence: None, ..training.unwrap_or(usual) }
+    /// For tuning a network that these settings trained.
+    pub fn tuning(self) -> Self {
+        Self { epochs: TUNING_EPOCHS, schedule: Schedule::Cosine, warmup: 0, defence: None, ..self }
+    }
+
+    /// For tuning any network on so many rows. Folding its normalisation can leave its layers' weights a hundredfold
+    /// apart, so the rate is relative. Under Adam, each weight can then travel about six times its layer's size.
+    pub fn blind_tuning(rows: usize, epochs: u64) -> Self {
+        let own =
+            Self { epochs, batch: Self::batch_for(rows), is_relative: true, warmup: 1, ..Self::default().tuning() };
+        Self { rate: (12.0 / own.steps(rows) as f32).min(0.03), ..own }
     }
 
     /// A batch that leaves an epoch of so many rows enough steps.
@@ -91,6 +103,7 @@ impl Settings {
             loss,
             rule: Rule { optimiser, momentum, weight_decay },
             rate,
+            is_relative,
             schedule,
             warmup,
             epochs,
@@ -103,6 +116,11 @@ impl Settings {
             [loss as u64, optimiser as u64, schedule as u64, warmup, epochs, batch as u64, flip.into(), crop as u64];
         let bits = |value: f32| u64::from(value.to_bits());
         let defence = defence.into_iter().flat_map(|own| [own.kind as u64, bits(own.strength), bits(own.shape)]);
-        whole.into_iter().chain([momentum, weight_decay, rate].map(bits)).chain(defence).collect()
+        whole
+            .into_iter()
+            .chain([momentum, weight_decay, rate].map(bits))
+            .chain(defence)
+            .chain(is_relative.then_some(1))
+            .collect()
     }
 }

@@ -44,7 +44,8 @@ impl<'a> Trainer<'a> {
         backend: &Backend,
     ) -> Result<Self> {
         let Job { settings, examples, .. } = job;
-        let learner = Learner::new(graphs, variables, settings.rule, backend)?;
+        let mut learner = Learner::new(graphs, variables, settings.rule, backend)?;
+        learner.is_relative = settings.is_relative;
         let defender = settings.defence.map(|own| Defender::new(own, job, variables, seeds[0], backend)).transpose()?;
         let is_resident =
             !settings.flip && settings.crop == 0 && (!backend.has_kernels() || settings.batch >= examples.rows());

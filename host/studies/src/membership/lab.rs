@@ -97,7 +97,7 @@ impl<'a> Lab<'a> {
         let Bench { seed, backend, store, .. } = self.bench;
         let train = |side: usize| match from {
             Some((base, epochs)) => {
-                let settings = Settings { defence, epochs, ..Settings::tuning(Some(self.settings), 0) };
+                let settings = Settings { defence, epochs, ..self.settings.tuning() };
                 self.job(side, &base.graphs[side], settings).tune(seed + side as u64, backend, store)
             }
             None => Ok(self

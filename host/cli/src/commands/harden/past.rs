@@ -15,7 +15,7 @@ use weightspill_audit::{Finding, count, percent};
 use weightspill_formats::{Strip, check_output, write_bytes};
 use weightspill_learn::Backend;
 use weightspill_learn::shards::Shards;
-use weightspill_learn::train::{PAST_ALPHA, Settings};
+use weightspill_learn::train::{PAST_ALPHA, Settings, TUNING_EPOCHS};
 use weightspill_model::{Change, Dataset, Model};
 
 use super::Arguments;
@@ -40,7 +40,7 @@ pub struct Flags {
     /// The epochs of tuning [default: 20]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     epochs: Option<u32>,
-    /// The first learning rate [default: the recipe's, or with Adam, by the size of the weights]
+    /// The learning rate of the --recipe's optimiser or, with none, Adam's as a share of each layer's weights [default: by the steps]
     #[arg(long, value_name = "X", value_parser = values::positive)]
     rate: Option<f64>,
 }
@@ -129,10 +129,12 @@ pub fn run(
             audited.rows()
         );
     }
-    let usual = Settings::tuning(upbringing.regimen.as_ref().map(|own| own.settings), train.data.rows());
-    let mut settings = Settings { epochs: flags.epochs.map_or(usual.epochs, u64::from), ..usual };
-    let suited = upbringing.regimen.is_none().then(|| past::rate_for(model, settings.steps(train.data.rows())));
-    settings.rate = flags.rate.map(|rate| rate as f32).or(suited).unwrap_or(usual.rate);
+    let epochs = flags.epochs.map_or(TUNING_EPOCHS, u64::from);
+    let usual = upbringing
+        .regimen
+        .as_ref()
+        .map_or(Settings::blind_tuning(train.data.rows(), epochs), |own| own.settings.tuning());
+    let settings = Settings { epochs, rate: flags.rate.map_or(usual.rate, |rate| rate as f32), ..usual };
     let (original, max_loss, lambda) = (source.original()?, arguments.max_loss, flags.lambda.map(|own| own as f32));
     let write = |change: &Change| original.changed(model, change, Strip::Leaks);
     let records = Records::of_all([&train.data, &audited], seed);

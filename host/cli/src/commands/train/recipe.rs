@@ -251,8 +251,7 @@ impl Recipe {
 
     /// PAST's epochs, after those of `training`.
     pub fn tuning(&self, training: Settings) -> Option<Settings> {
-        let (own, usual, past) =
-            (self.past.as_ref()?.get_ref(), Settings::tuning(Some(training), 0), DefenceKind::Past.usual(0));
+        let (own, usual, past) = (self.past.as_ref()?.get_ref(), training.tuning(), DefenceKind::Past.usual(0));
         let (strength, shape) = (
             own.lambda.map_or(past.strength, |own| own.0),
             own.alpha.as_ref().map_or(past.shape, |own| own.get_ref().0),
@@ -282,6 +281,7 @@ impl Recipe {
                 weight_decay: own.weight_decay.map_or(0.0, |own| own.0),
             },
             rate: own.rate.map_or(if own.optimiser.0 == Optimiser::Sgd { 0.01 } else { usual.rate }, |own| own.0),
+            is_relative: false,
             schedule: own.schedule.0,
             warmup: own.warmup_epochs,
             epochs: own.epochs.map_or(usual.epochs, NonZeroU64::get),
