@@ -11,7 +11,7 @@ use weightspill_audit::data_fit::DataFit;
 use weightspill_audit::hyperparameters::Training;
 use weightspill_formats::read_tables;
 use weightspill_model::{
-    BindError, BindProblem, Binding, Dataset, Labels, Model, Table, Task, Windows, bind_labelled, stand_in_for,
+    BindError, BindProblem, Binding, Dataset, Model, Table, Task, Windows, bind_labelled, stand_in_for,
 };
 
 use crate::values;
@@ -175,18 +175,20 @@ impl Labelled {
     }
 
     /// The rows of other files, bound as the held-out ones are.
-    pub fn read_more(&self, model: &Model, paths: &[PathBuf], labels: &Labels) -> Result<Option<Dataset>> {
+    pub fn read_more(&self, model: &Model, paths: &[PathBuf], train: &Dataset) -> Result<Option<Dataset>> {
         let read = || {
-            self.bind_unweighted(model, read_tables(paths, model.inputs.len(), &self.columns.arrays())?, Some(labels))
+            self.bind_unweighted(model, read_tables(paths, model.inputs.len(), &self.columns.arrays())?, Some(train))
         };
         (!paths.is_empty()).then(read).transpose()
     }
 
     /// Rows that did not train the model need no weights, and may or may not have that column.
-    fn bind_unweighted(&self, model: &Model, tables: Vec<Table>, labels: Option<&Labels>) -> Result<Dataset> {
+    fn bind_unweighted(&self, model: &Model, tables: Vec<Table>, train: Option<&Dataset>) -> Result<Dataset> {
         let binding = self.columns.binding();
         let weight = binding.weight.clone().filter(|name| tables[0].has_column(name));
-        Ok(bind_labelled(model, tables, &Binding { weight, ..binding }, labels)?)
+        let mut data = bind_labelled(model, tables, &Binding { weight, ..binding }, train.map(|own| &own.labels))?;
+        train.into_iter().for_each(|train| data.align_to(train));
+        Ok(data)
     }
 
     /// The training rows and the held-out ones. Only a file's model can score them.
@@ -204,7 +206,7 @@ impl Labelled {
             .then(|| scored(bind_labelled(model, train, &binding, None)?, &self.train, DataFit::of_training));
         let train = train.transpose()?;
         let holdout = (!holdout.is_empty()).then(|| {
-            let data = self.bind_unweighted(model, holdout, train.as_ref().map(|train| &train.data.labels))?;
+            let data = self.bind_unweighted(model, holdout, train.as_ref().map(|train| &train.data))?;
             scored(data, &self.holdout, DataFit::of_holdout)
         });
         let holdout = holdout.transpose()?;

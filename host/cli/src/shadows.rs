@@ -52,9 +52,9 @@ impl ShadowFlags {
     }
 
     /// `axes` are those of one row.
-    pub fn read(&self, model: &Model, axes: &[usize], data: &Labelled, labels: &Labels) -> Result<Upbringing> {
+    pub fn read(&self, model: &Model, axes: &[usize], data: &Labelled, train: &Dataset) -> Result<Upbringing> {
         let Some(path) = &self.recipe else {
-            return Ok(Upbringing { regimen: None, reference: data.read_more(model, &self.reference, labels)? });
+            return Ok(Upbringing { regimen: None, reference: data.read_more(model, &self.reference, train)? });
         };
         let recipe = Recipe::read(&Settings::read(path)?, path, Purpose::Shadows)?;
         let reference = if self.reference.is_empty() { recipe.data.reference.items() } else { &self.reference };
@@ -64,8 +64,10 @@ impl ShadowFlags {
         );
         let graph = recipe.architecture().map(|own| own.build(&axes, outputs, Link::None)).transpose();
         let graph = graph.map_err(|error| anyhow!("{}: {error}", path.display()))?;
-        let usual =
-            model.body.graph().map_or(Loss::CrossEntropy, |own| Loss::of(&own, matches!(labels, Labels::Classes(_))));
+        let usual = model
+            .body
+            .graph()
+            .map_or(Loss::CrossEntropy, |own| Loss::of(&own, matches!(train.labels, Labels::Classes(_))));
         let loss = recipe.training.loss.map(|own| own.0).filter(|&own| own == Loss::Squared).unwrap_or(usual);
         let settings = recipe.settings(loss, outputs);
         let regimen = Regimen {
@@ -75,6 +77,6 @@ impl ShadowFlags {
             tuning: recipe.tuning(settings),
             normalise: recipe.normalisation(),
         };
-        Ok(Upbringing { regimen: Some(regimen), reference: data.read_more(model, reference, labels)? })
+        Ok(Upbringing { regimen: Some(regimen), reference: data.read_more(model, reference, train)? })
     }
 }

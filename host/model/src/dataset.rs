@@ -1,3 +1,5 @@
+use std::collections::HashMap;
+
 use rayon::prelude::*;
 use weightspill_core::hyper::Block;
 use xxhash_rust::xxh3::xxh3_64;
@@ -134,6 +136,18 @@ impl Dataset {
         self.segments
             .par_iter_mut()
             .for_each(|values| values.chunks_exact_mut(stride).for_each(|row| change(&mut row[..inputs])));
+    }
+
+    /// Puts the inputs in the order of `first`'s, where its header has the same names in another order.
+    pub fn align_to(&mut self, first: &Self) {
+        let mut places: HashMap<&String, usize> = self.input_titles.iter().zip(0..).collect();
+        let sources: Option<Vec<usize>> = first.input_titles.iter().map(|title| places.remove(title)).collect();
+        if let Some(sources) = sources.filter(|own| !own.is_sorted()) {
+            self.change_inputs(|row| {
+                row.copy_from_slice(&sources.iter().map(|&source| row[source]).collect::<Vec<_>>())
+            });
+            self.input_titles.clone_from(&first.input_titles);
+        }
     }
 
     /// A copy of at most this many rows, evenly spread.

@@ -158,6 +158,19 @@ fn faults_in_the_two_sets_are_named_and_never_resist() {
 }
 
 #[test]
+fn held_out_columns_in_another_order_are_read_by_their_names() {
+    let own = Overfitted::new();
+    let swap = |line: &str| {
+        let mut cells: Vec<&str> = line.split(',').collect();
+        cells[..30].rotate_left(1);
+        cells.join(",") + "\n"
+    };
+    let turned =
+        own.folder.write("turned.csv", fs::read_to_string(&own.holdout).unwrap().lines().map(swap).collect::<String>());
+    assert_eq!(own.attacked([&own.train, &turned], &[]), own.attacked([&own.train, &own.holdout], &[]));
+}
+
+#[test]
 fn a_guard_limits_the_devices_attacker_alone() {
     let own = Overfitted::new();
     let finding = own.attacked([&own.train, &own.holdout], &["--expose", "label"]);

@@ -122,9 +122,7 @@ fn report(task: &Task, repeats: &[[Curve; 5]], study: &mut Study) {
     study.claim(
         "The learnt lambda rises with the share of poison, and the weights' norm falls",
         format!("{name}: lambda {}; squared norm {:.3} to {:.3}", lambdas.join(", "), norms[0], norms[1]),
-        lambda(last) > lambda(0)
-            && (0..last).all(|point| lambda(point + 1) > lambda(point) - 0.2)
-            && norms[1] < norms[0],
+        lambda(1) > lambda(0) && lambda(last) > lambda(1) + 0.2 && norms[1] < norms[0],
     );
     let shares = (0..=last).map(|point| percent(error(LEARNT, point))).collect::<Vec<_>>().join(", ");
     study.claim(

@@ -39,7 +39,7 @@ impl Audited<'_> {
             }
         };
         let (axes, workplace) = (arguments.shape.axes(model)?, arguments.shards.open());
-        let upbringing = arguments.shadows.read(model, &axes, &arguments.data, &train.data.labels)?;
+        let upbringing = arguments.shadows.read(model, &axes, &arguments.data, &train.data)?;
         let shadowing = arguments.shadows.shadows.map(|count| Shadowing {
             count: count.into(),
             regimen: upbringing.regimen.as_ref(),

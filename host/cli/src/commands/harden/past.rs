@@ -108,7 +108,7 @@ pub fn run(
     let (axes, mut notes) =
         (if model.input_shape.is_empty() { vec![model.inputs.len()] } else { model.input_shape.clone() }, Vec::new());
     check_output(&arguments.out, &arguments.shadows.paths()?.iter().map(PathBuf::as_path).collect::<Vec<_>>())?;
-    let upbringing = arguments.shadows.read(model, &axes, &arguments.data, &train.data.labels)?;
+    let upbringing = arguments.shadows.read(model, &axes, &arguments.data, &train.data)?;
     let [reference, audited] = match upbringing.reference {
         Some(reference) => {
             let used = std::collections::HashSet::<u64>::from_iter(reference.fingerprints());

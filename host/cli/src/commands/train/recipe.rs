@@ -145,6 +145,10 @@ impl Recipe {
         let comparing = defence.filter(|own| own.get_ref().name.0.needs_reference()).map(Spanned::span);
         let faults = [
             (
+                (!trains && file.parse::<toml::Table>()?.is_empty()).then_some(0..0),
+                "this recipe has no keys; state its [training]",
+            ),
+            (
                 (trains && train.get_ref().items().is_empty()).then(|| train.span()),
                 "name a file to `train` on, under [data]",
             ),
