@@ -18,7 +18,7 @@ impl ShapeFlag {
         if !stated.is_empty() && (stated.len() > 3 || stated.iter().product::<usize>() != width) {
             bail!("--shape: the model takes {width} values; give two or three sizes whose product is that");
         }
-        Ok([stated, model.input_shape.clone()].into_iter().find(|axes| !axes.is_empty()).unwrap_or(vec![width]))
+        Ok(if stated.is_empty() { model.axes() } else { stated })
     }
 
     pub fn of_images(&self, model: &Model) -> Result<Option<ImageShape>> {

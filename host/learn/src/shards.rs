@@ -22,6 +22,17 @@ pub struct Shards<'a> {
     pub cluster: Option<&'a dyn Cluster>,
 }
 
+/// Does the items in a few long queues, since a thread that waits within one would otherwise start on every other.
+pub(crate) fn in_queues<T: Sync, R: Send>(
+    items: &[T],
+    at_once: usize,
+    work: impl Fn(&T) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    let length = items.len().div_ceil(at_once.clamp(1, rayon::current_num_threads())).max(1);
+    let queues = items.par_chunks(length).map(|queue| queue.iter().map(&work).collect());
+    Ok(queues.collect::<Result<Vec<Vec<R>>>>()?.into_iter().flatten().collect())
+}
+
 impl<'a> Shards<'a> {
     pub const FORGETFUL: Shards<'static> = Shards::local(&Forgetful);
 
@@ -55,9 +66,6 @@ impl<'a> Shards<'a> {
             let keys: Vec<&str> = keys.iter().map(String::as_str).collect();
             cluster.complete(&keys, self.store, &|shard| one(shard).map(drop))?;
         }
-        // A few long queues, since a thread that waits within one shard would otherwise start on every other.
-        let queue = keys.len().div_ceil(at_once.clamp(1, rayon::current_num_threads())).max(1);
-        let queues = (0..keys.len()).into_par_iter().chunks(queue).map(|own| own.into_iter().map(one).collect());
-        Ok(queues.collect::<Result<Vec<Vec<_>>>>()?.into_iter().flatten().collect())
+        in_queues(&Vec::from_iter(0..keys.len()), at_once, |&shard| one(shard))
     }
 }

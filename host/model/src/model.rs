@@ -243,6 +243,11 @@ impl Model {
         Self { link, task, ..self }
     }
 
+    /// Those of one row; a list has one.
+    pub fn axes(&self) -> Vec<usize> {
+        if self.input_shape.is_empty() { vec![self.inputs.len()] } else { self.input_shape.clone() }
+    }
+
     pub fn numbered_classes(&self) -> Vec<String> {
         (0..self.class_count()).map(|class| class.to_string()).collect()
     }

@@ -66,6 +66,12 @@ impl Sample {
         order
     }
 
+    /// The same, with those that are of some kind and the others in turn, for as long as both last.
+    pub fn alternating(&self, seed: u64, is_first: impl Fn(usize) -> bool) -> Vec<usize> {
+        let (first, second): (Vec<usize>, Vec<usize>) = self.shuffled(seed).into_iter().partition(|&row| is_first(row));
+        (0..self.rows()).flat_map(|turn| [first.get(turn), second.get(turn)]).flatten().copied().collect()
+    }
+
     /// The rows to train on and to score, in one of so many folds. Each class is spread evenly over them.
     pub fn fold(&self, fold: usize, folds: usize, seed: u64) -> [Self; 2] {
         let mut order = self.shuffled(seed);

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_learn::Backend;
-use weightspill_learn::train::{Defence, DefenceKind, Examples, Job, Loss, Settings, Start, gini};
+use weightspill_learn::train::{Defence, DefenceKind, Examples, Job, Loss, Settings, Start, gini, tunable};
 use weightspill_model::checkpoint::Forgetful;
 use weightspill_model::graph::Graph;
 use weightspill_model::{Change, Dataset, Labels, Model};
@@ -67,7 +67,7 @@ impl Standing {
     /// From each record's scores.
     pub fn of_scores(graph: &Graph, scores: &[f64], records: &Records) -> Self {
         let (signals, members) = (Reading::Scores.signals(scores, records), records.members());
-        let truth = Vec::from_iter((0..records.count()).map(|record| record < members));
+        let truth = records.truth();
         let Performance { train, holdout } = Performance::of([(&signals[..], &truth[..])].into_iter(), records);
         let advantage = Roc::new(signals.iter().map(|signal| signal.likelihood).zip(truth)).advantage();
         let [inside, outside] = [&signals[..members], &signals[members..]]
@@ -128,11 +128,7 @@ pub fn search(request: &Request) -> Result<Search> {
         [train, reference].map(|rows| Examples::of(model, rows, graph.nodes[0].shape[1..].to_vec()));
     // A file that cannot take new weights is refused before the work.
     let mut nudged = graph.clone();
-    for &node in graph
-        .trained()
-        .filter(|&(layer, _)| graph.nodes[layer].op.is_layer())
-        .flat_map(|(layer, _)| &graph.nodes[layer].inputs[1..])
-    {
+    for node in tunable(&graph) {
         nudged.set_values(
             node,
             graph.constant(node).iter().flat_map(|own| own.values.iter().map(|value| 0.9 * value)).collect(),

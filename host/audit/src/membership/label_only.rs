@@ -6,6 +6,7 @@ use weightspill_model::{Dataset, ImageShape, InputKind, Model};
 
 use super::signals::{Reading, by_class};
 use super::{Ask, Records, Signal};
+use crate::statistics::ranges;
 
 /// Pixels down and across, and degrees.
 const MOVES: [[f64; 3]; COPIES] = [
@@ -51,10 +52,7 @@ pub fn right_copies(
     let (width, mut right) =
         (model.inputs.len(), Vec::from_iter(signals.iter().map(|own| COPIES as f64 * f64::from(own.is_correct))));
     let shape = ImageShape::of_axes(axes).filter(|shape| shape.height.min(shape.width) >= 8);
-    let mut ranges = vec![[f64::INFINITY, f64::NEG_INFINITY]; width];
-    for row in records.rows() {
-        ranges.iter_mut().zip(row).for_each(|([low, high], &value)| (*low, *high) = (low.min(value), high.max(value)));
-    }
+    let ranges = ranges(records.rows(), width);
     for (copy, &moved) in MOVES.iter().enumerate() {
         let (sources, noise) =
             (shape.map(|shape| sources(shape, moved)), MOST_NOISE * (copy + 1) as f64 / COPIES as f64);

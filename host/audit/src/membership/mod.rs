@@ -139,7 +139,7 @@ pub fn check(request: &Request, mut answers: Answers) -> Result<Finding, Error> 
     }
     let views = answers::views(request, &mut answers, &records)?;
     let (has_weights, strongest) = (views.len() > 1, &views[0].2[..]);
-    let truth = Vec::from_iter((0..records.count()).map(|record| record < records.members()));
+    let truth = records.truth();
     details.target = Some(Performance::of([(strongest, &truth[..])].into_iter(), &records));
     if sets[0].fit.score.is_none() && is_near_chance(&strongest[..records.members()], &records, details.target) {
         faults.push(

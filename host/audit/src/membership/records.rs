@@ -63,6 +63,11 @@ impl<'a> Records<'a> {
         self.halves.len()
     }
 
+    /// Whether each is a member.
+    pub fn truth(&self) -> Vec<bool> {
+        (0..self.count()).map(|record| record < self.members()).collect()
+    }
+
     /// `None` for a regression.
     pub fn class_count(&self) -> Option<usize> {
         if let Labels::Classes(names) = &self.sets[0].labels { Some(names.len()) } else { None }

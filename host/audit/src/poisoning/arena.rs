@@ -6,6 +6,7 @@ use weightspill_model::{Body, Labels, Layer};
 use weightspill_solve::{Faer, Sample, Trainer};
 
 use super::{Error, Result};
+use crate::statistics::ranges;
 
 /// The attack is steered by as many training rows, and trusted ones, as take this many multiplications to score.
 const STEERING_NUMBERS: usize = 1 << 21;
@@ -49,15 +50,6 @@ impl Poison {
     }
 }
 
-/// The least and greatest value in each of so many columns.
-pub fn ranges(values: &[f64], width: usize) -> Vec<[f64; 2]> {
-    let mut ranges = vec![[f64::INFINITY, f64::NEG_INFINITY]; width];
-    for row in values.chunks_exact(width) {
-        ranges.iter_mut().zip(row).for_each(|([low, high], &value)| (*low, *high) = (low.min(value), high.max(value)));
-    }
-    ranges
-}
-
 /// At most a bounded number of the rows, weighted to stand for all.
 fn steering(all: &Sample, outputs: usize, is_weighted: bool, seed: u64) -> Sample {
     let most = (STEERING_NUMBERS / all.width / outputs).clamp(STEERING_ROWS[0], STEERING_ROWS[1]);
@@ -89,8 +81,8 @@ impl Arena {
     }
 
     pub fn new(trainer: Trainer, train: Sample, [tuning, scoring]: [&Sample; 2], seed: u64) -> Result<Self> {
-        let bounds = ranges(&train.features, train.width);
-        if ranges(&train.targets, train.labels.width()).iter().all(|[low, high]| low == high) {
+        let bounds = ranges(train.block().features.each_row(), train.width);
+        if ranges(train.block().targets.each_row(), train.labels.width()).iter().all(|[low, high]| low == high) {
             return Err(Error::OneClass);
         }
         if bounds.iter().all(|[low, high]| low == high) {

@@ -8,7 +8,8 @@ use weightspill_solve::Sample;
 use weightspill_solve::bilevel::{Bilevel, Goal, Method};
 
 use super::Result;
-use super::arena::{Arena, Poison, ranges};
+use super::arena::{Arena, Poison};
+use crate::statistics::ranges;
 
 /// The most distinct points.
 const MOST_POINTS: usize = 48;
@@ -97,14 +98,11 @@ impl<'a> Attack<'a> {
     fn start(&self, count: usize, labelling: Labelling, turn: u64) -> Sample {
         let Arena { tuning, train, bounds, seed, .. } = self.arena;
         let (width, mut random) = (train.labels.width(), random_for(*seed, 14, turn));
-        let ends = ranges(&train.targets, width);
+        let ends = ranges(train.block().targets.each_row(), width);
         let end = |[low, high]: [f64; 2], is_low: bool| if is_low { low } else { high };
         let is_low = |row: usize| tuning.targets[row * width] < ends[0][0].midpoint(ends[0][1]);
         // From both ends in turn, so that even a few points have both labels.
-        let (lows, highs): (Vec<usize>, Vec<usize>) =
-            tuning.shuffled(seed ^ turn).into_iter().partition(|&row| is_low(row));
-        let mut rows: Vec<usize> =
-            (0..tuning.rows()).flat_map(|turn| [lows.get(turn), highs.get(turn)]).flatten().copied().collect();
+        let mut rows = tuning.alternating(seed ^ turn, is_low);
         if labelling != Labelling::Mixed && rows.iter().any(|&row| is_low(row) == (labelling == Labelling::Last)) {
             rows.retain(|&row| is_low(row) == (labelling == Labelling::Last));
         }

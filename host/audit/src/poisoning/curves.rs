@@ -8,9 +8,10 @@ use weightspill_learn::train::random_for;
 use weightspill_model::Layer;
 
 use super::Result;
-use super::arena::{Arena, Poison, ranges};
+use super::arena::{Arena, Poison};
 use super::attack::{Attack, flip};
 use crate::chart::{Axis, Chart, Stroke};
+use crate::statistics::ranges;
 
 /// One model, and how it does.
 #[derive(Clone, Serialize, JsonSchema)]
@@ -60,7 +61,7 @@ impl Arena {
     pub fn flipped(&self, count: usize, strength: f64) -> Result<Outcome> {
         let (mut rows, width, mut random) =
             (self.train.clone(), self.train.labels.width(), random_for(self.seed, 15, 0));
-        let ends = ranges(&rows.targets, width);
+        let ends = ranges(rows.block().targets.each_row(), width);
         for row in self.train.shuffled(self.seed).into_iter().take(count) {
             flip(&mut rows.targets[row * width..][..width], &self.train.labels, &ends, &mut random);
         }

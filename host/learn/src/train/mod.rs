@@ -13,7 +13,6 @@ mod trainer;
 
 use std::time::Duration;
 
-use rayon::prelude::*;
 use weightspill_model::checkpoint::Store;
 use weightspill_model::graph::{Graph, NodeId, Op};
 use weightspill_model::progress::Progress;
@@ -30,6 +29,7 @@ pub use settings::{Schedule, Settings, TUNING_EPOCHS};
 pub use start::{Biases, Init, Start};
 use trainer::Trainer;
 
+use crate::shards::in_queues;
 use crate::{Backend, Key, Result};
 
 #[derive(Clone, Copy)]
@@ -64,7 +64,7 @@ pub(crate) fn bytes_to_train(graph: &Graph, rule: Rule, batch: usize) -> u64 {
 }
 
 /// What tuning changes: what any file can hold again. Biases that are all zero may not be in the file at all.
-fn tunable(graph: &Graph) -> Vec<NodeId> {
+pub fn tunable(graph: &Graph) -> Vec<NodeId> {
     let layers = graph.trained().map(|(layer, _)| &graph.nodes[layer]).filter(|layer| layer.op.is_layer());
     let is_set = |&node: &NodeId| graph.constant(node).is_some_and(|own| own.values.iter().any(|&value| value != 0.0));
     let mut variables: Vec<NodeId> = layers.flat_map(|layer| &layer.inputs[1..]).copied().filter(is_set).collect();
@@ -148,9 +148,6 @@ impl<'a> Job<'a> {
             trained.into_iter().zip(*seeds).map(tune).collect::<Result<Vec<_>>>()
         };
         let at_once = self.at_once(backend)?;
-        // A few long queues, since a thread that waits within a step would otherwise start on every other network.
-        let queues = groups.par_chunks(groups.len().div_ceil(at_once).max(1));
-        let trained = queues.map(|queue| queue.iter().map(train).collect()).collect::<Result<Vec<Vec<_>>>>()?;
-        Ok(trained.into_iter().flatten().flatten().collect())
+        Ok(in_queues(&groups, at_once, train)?.into_iter().flatten().collect())
     }
 }

@@ -124,7 +124,7 @@ impl<'a> Lab<'a> {
         };
         let [(records, scores), (shadow_records, shadow_scores), (referred, referred_scores)] =
             [answers(0, 0)?, answers(1, 0)?, answers(0, 2)?];
-        let is_member = Vec::from_iter((0..records.count()).map(|record| record < records.members()));
+        let is_member = records.truth();
         let shadow =
             Shadow { signals: Reading::Scores.signals(&shadow_scores, &shadow_records), is_member: &is_member };
         let (signals, axes) = (Reading::Scores.signals(&scores, &records), &self.sides[0].rows[0].axes);

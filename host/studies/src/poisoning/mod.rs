@@ -29,10 +29,7 @@ const LEARNT: usize = 3;
 
 fn repeat(task: &Task, seed: u64, rounds: usize) -> Result<[Curve; 5]> {
     // The classes in turn, so that every part is balanced.
-    let (first, second): (Vec<usize>, Vec<usize>) =
-        task.pool.shuffled(seed).into_iter().partition(|&row| task.pool.targets[row] == 0.0);
-    let turns = (0..task.pool.rows()).flat_map(|turn| [first.get(turn), second.get(turn)]);
-    let order: Vec<usize> = turns.flatten().copied().collect();
+    let order = task.pool.alternating(seed, |row| task.pool.targets[row] == 0.0);
     let (train, trusted) =
         (task.pool.pick(&order[..TRAINING_ROWS]), task.pool.pick(&order[TRAINING_ROWS..][..TRUSTED_ROWS]));
     let mut arena = Arena::new(Trainer::new(Loss::Logistic, 1, Intercept::Free), train, [&trusted, &task.test], seed)?;

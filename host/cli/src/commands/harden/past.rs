@@ -105,8 +105,7 @@ pub fn run(
     if !(0.0..=8.0).contains(&alpha) {
         bail!("--alpha {alpha} is not from 0 to 8");
     }
-    let (axes, mut notes) =
-        (if model.input_shape.is_empty() { vec![model.inputs.len()] } else { model.input_shape.clone() }, Vec::new());
+    let (axes, mut notes) = (model.axes(), Vec::new());
     check_output(&arguments.out, &arguments.shadows.paths()?.iter().map(PathBuf::as_path).collect::<Vec<_>>())?;
     let upbringing = arguments.shadows.read(model, &axes, &arguments.data, &train.data)?;
     let [reference, audited] = match upbringing.reference {

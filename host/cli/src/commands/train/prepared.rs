@@ -72,7 +72,7 @@ impl Prepared {
         }
         model.input_shape = recipe.shape().filter(|_| graph.is_none()).unwrap_or(model.input_shape);
         let rows = bind_labelled(&model, tables, &binding, None)?;
-        let axes = if model.input_shape.is_empty() { vec![model.inputs.len()] } else { model.input_shape.clone() };
+        let axes = model.axes();
         let loss =
             loss.unwrap_or(if matches!(rows.labels, Labels::Classes(_)) { Loss::CrossEntropy } else { Loss::Squared });
         let moves = [
