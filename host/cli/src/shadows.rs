@@ -18,7 +18,7 @@ pub struct ShadowFlags {
     /// Train this many shadow models, for LiRA, RMIA, Attack-R and the learned attack; 16 to 64 is usual
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(LEAST_SHADOWS as i64..=4096))]
     pub shadows: Option<u16>,
-    /// How the model was trained, with any defence: a recipe of `train`, in which only [training] is needed
+    /// How the model was trained, with any defence: a recipe of `train`, which needs only its `training` table
     #[arg(long, value_name = "RECIPE.toml")]
     recipe: Option<PathBuf>,
     /// Rows that a defence compares the members with, which never count as non-members [default: the recipe's]

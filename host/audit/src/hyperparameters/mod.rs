@@ -1,6 +1,6 @@
 //! The `hyperparameters` check: can the regularisation be read from the weights?
 //!
-//! An estimator for the model's kind gives an [`Outcome`]; [`verdict`] words it and holds it to the lines.
+//! An estimator for the model's kind gives an `Outcome`; `verdict` words it and holds it to the lines.
 
 mod candidates;
 mod conclusion;
