@@ -24,7 +24,6 @@ const MOST_MOVES: usize = 2;
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub model: &'a Model,
-    pub train: &'a Dataset,
     /// Rows that did not train it, which steer the penalty.
     pub reference: &'a Dataset,
     /// The training rows and other held-out ones, which choose the strength. The model comes to favour the reference
@@ -82,13 +81,9 @@ impl Standing {
         }
     }
 
-    pub fn of_fits(model: &Model, [members, others]: [&DataFit; 2], records: &Records) -> Result<Self> {
-        Ok(Self::of_scores(&graph_of(model)?, &records.pool([&members.scores, &others.scores]), records))
-    }
-
     pub fn of(model: &Model, records: &Records) -> Result<Self> {
         let [members, others] = records.sets.map(|set| DataFit::of_holdout(model, set));
-        Self::of_fits(model, [&members?, &others?], records)
+        Ok(Self::of_scores(&graph_of(model)?, &records.pool([&members?.scores, &others?.scores]), records))
     }
 }
 
@@ -119,7 +114,8 @@ fn graph_of(model: &Model) -> Result<Graph> {
 }
 
 pub fn search(request: &Request) -> Result<Search> {
-    let Request { model, train, reference, records, seed, backend, .. } = *request;
+    let Request { model, reference, records, seed, backend, .. } = *request;
+    let train = records.sets[0];
     let graph = graph_of(model)?;
     if !matches!(train.labels, Labels::Classes(_)) {
         return Err(Error::Inapplicable("past is for classifiers".into()));

@@ -45,8 +45,7 @@ impl Scored {
 
 /// The shadows' answers for records that are picked by their values, so that the order of the rows does not matter.
 pub fn lessons_of_shadows(shadows: &[Shadow], records: &Records) -> Vec<Lesson> {
-    let mut order = Vec::from_iter(0..records.count());
-    order.sort_by_key(|&record| records.fingerprints[record]);
+    let order = records.by_fingerprint();
     let pairs = shadows.iter().flat_map(|shadow| order.iter().map(move |&record| (shadow, record)));
     let lesson = |(shadow, record): (&Shadow, usize)| Lesson {
         signal: shadow.signals[record],
@@ -62,19 +61,20 @@ pub fn on_answers(target: &[Signal], records: &Records, lessons: &[Lesson], seed
     let Some(classes) = records.class_count() else {
         return Ok(vec![Scored::new("loss", target.iter().map(METRICS[0].1).collect())]);
     };
-    let own = [true, false].map(|half| {
+    let of_half = |half: bool| {
         let rows = (0..records.count()).step_by(records.count().div_ceil(2 * MOST_LESSONS));
         let lesson = |row: usize| Lesson {
             signal: target[row],
             class: records.classes[row],
             is_member: row < records.members(),
         };
-        rows.filter(|&row| lessons.is_empty() && records.halves[row] == half).map(lesson).collect::<Vec<_>>()
-    });
+        rows.filter(|&row| records.halves[row] == half).map(lesson).collect::<Vec<_>>()
+    };
+    let halves = lessons.is_empty().then(|| [true, false].map(of_half));
     let metric = |&(name, metric): &(&'static str, Metric)| {
-        let thresholds = own
-            .each_ref()
-            .map(|own| learned::thresholds(if lessons.is_empty() { own } else { lessons }, classes, metric));
+        let learn = |lessons: &[Lesson]| learned::thresholds(lessons, classes, metric);
+        let thresholds =
+            halves.as_ref().map_or_else(|| vec![learn(lessons); 2], |own| vec![learn(&own[0]), learn(&own[1])]);
         let scores: Vec<f64> = target.iter().map(metric).collect();
         let is_accepted =
             |&row: &usize| scores[row] >= thresholds[usize::from(records.halves[row])][records.classes[row]];

@@ -17,8 +17,7 @@ pub(super) struct Pool {
 impl Pool {
     /// Each unit is in as many shadows, and each shadow about as large as the training set.
     pub fn new(records: &Records, count: usize, seed: u64) -> Self {
-        let mut order = Vec::from_iter(0..records.count());
-        order.sort_by_key(|&record| records.fingerprints[record]);
+        let order = records.by_fingerprint();
         let groups = records.sets.map(|set| &set.groups[..]);
         let names = if groups[0].is_empty() { records.fingerprints.clone() } else { records.pool(groups) };
         let (units, share) =

@@ -39,9 +39,7 @@ impl<'a> Records<'a> {
     pub fn new(sets: [&'a Dataset; 2], kept: [Vec<usize>; 2], fingerprints: &[Vec<u64>; 2], seed: u64) -> Self {
         let groups = [0, 1].map(|side| picked(&sets[side].groups, &kept[side]));
         let fingerprints = [0, 1].map(|side| picked(&fingerprints[side], &kept[side]));
-        let units = [0, 1].map(|side| {
-            if groups[side].is_empty() { Units::alone(kept[side].len()) } else { Units::named(&groups[side]) }
-        });
+        let units = [0, 1].map(|side| Units::of(&groups[side], kept[side].len()));
         let halves = [0, 1].map(|side| halves(&groups[side], &fingerprints[side], seed)).concat();
         let mut records = Self { sets, kept, units, classes: Vec::new(), fingerprints: fingerprints.concat(), halves };
         let classifies = records.class_count().is_some();
@@ -61,6 +59,13 @@ impl<'a> Records<'a> {
 
     pub fn count(&self) -> usize {
         self.halves.len()
+    }
+
+    /// The records in an order that their rows' own does not affect.
+    pub fn by_fingerprint(&self) -> Vec<usize> {
+        let mut order = Vec::from_iter(0..self.count());
+        order.sort_by_key(|&record| self.fingerprints[record]);
+        order
     }
 
     /// Whether each is a member.

@@ -22,11 +22,6 @@ fn named(rows: &[usize]) -> String {
     format!("{} row{plural} (row {}{more})", count(rows.len() as u64), first.join(", "))
 }
 
-fn classes(data: &Dataset) -> Vec<usize> {
-    let classifies = matches!(data.labels, Labels::Classes(_));
-    data.rows_from(0).map(|row| if classifies { data.targets(row)[0] as usize } else { 0 }).collect()
-}
-
 /// Leaves out what is no fair record. `reference` holds rows that a defence compared the members with.
 pub fn examine<'a>(sets: [&'a Dataset; 2], reference: Option<&Dataset>, are_answers: bool, seed: u64) -> Split<'a> {
     let (fingerprints, mut faults, mut notes) = (sets.map(Dataset::fingerprints), Vec::new(), Vec::new());
@@ -64,14 +59,16 @@ pub fn examine<'a>(sets: [&'a Dataset; 2], reference: Option<&Dataset>, are_answ
     }
 
     if let Labels::Classes(names) = &sets[0].labels {
-        let (classes, totals) = (sets.map(classes), sets.map(Dataset::class_totals));
+        let totals = sets.map(Dataset::class_totals);
         for (side, [has, lacks]) in [["--train", "--holdout"], ["--holdout", "--train"]].into_iter().enumerate() {
             let is_lone = |class: usize| totals[side][class] > 0.0 && totals[1 - side][class] == 0.0;
             let lone: Vec<String> =
                 (0..names.len()).filter(|&class| is_lone(class)).map(|class| format!("{:?}", names[class])).collect();
             if !lone.is_empty() {
-                let (rows, lone) =
-                    (leave_out(side, &|row| is_lone(classes[side][row])), lone[..lone.len().min(8)].join(", "));
+                let (rows, lone) = (
+                    leave_out(side, &|row| is_lone(sets[side].targets(sets[side].row(row))[0] as usize)),
+                    lone[..lone.len().min(8)].join(", "),
+                );
                 faults.push(format!(
                     "class {lone} is missing from {lacks}, so its {} in {has} were left out",
                     named(&rows)

@@ -2,7 +2,7 @@
 
 use weightspill_core::algebra::class_of;
 use weightspill_core::hyper::Loss;
-use weightspill_model::{Body, Labels, Layer};
+use weightspill_model::{Labels, Layer};
 use weightspill_solve::{Faer, Sample, Trainer};
 
 use super::{Error, Result};
@@ -103,10 +103,9 @@ impl Arena {
         })
     }
 
-    /// The rows of poison that make up this share of all rows.
+    /// The added rows of poison that make up this share of all rows.
     pub fn count(&self, share: f64) -> usize {
-        let rows = self.train.rows() as f64;
-        (if self.replaces { share * rows } else { share * rows / (1.0 - share) }.round() as usize).max(1)
+        ((share * self.train.rows() as f64 / (1.0 - share)).round() as usize).max(1)
     }
 
     fn mixed(&self, clean: &Sample, poison: Option<&Poison>) -> Sample {
@@ -134,8 +133,8 @@ impl Arena {
 
     /// Each row's error: 0 or 1 for a class, and for a regression its square over the targets' variance.
     pub fn errors(&self, layer: &Layer, rows: &Sample) -> Result<Vec<f64>> {
-        let (scores, outputs) =
-            (Body::Linear(layer.clone()).scores(Faer, rows.features.clone(), rows.width)?, layer.outputs());
+        let (outputs, mut scores) = (layer.outputs(), vec![0.0; rows.rows() * layer.outputs()]);
+        layer.linear().scores(Faer, rows.block().features, &mut scores)?;
         if let Labels::Classes(_) = rows.labels {
             let each = scores.chunks_exact(outputs).zip(&rows.targets);
             return Ok(each.map(|(own, &class)| f64::from(class_of(own, 0.0) != class as usize)).collect());

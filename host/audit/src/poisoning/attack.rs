@@ -48,7 +48,6 @@ const STARTS: [(Labelling, usize); 4] = [
 ];
 
 /// One start, on its way.
-#[derive(Clone)]
 struct Climb<'a> {
     bilevel: Bilevel<'a>,
     poison: Option<Poison>,

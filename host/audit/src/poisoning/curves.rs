@@ -87,7 +87,7 @@ impl Attack<'_> {
 
     /// At each point of `from`, the strength is learnt against the poison, and then held and attacked afresh. That may
     /// find poison of another kind, so the game is played once more against it, and the better strength is kept.
-    pub fn learnt(&self, from: &Curve, limits: [f64; 2]) -> Result<Curve> {
+    pub fn learnt(&self, from: &[Outcome], limits: [f64; 2]) -> Result<Curve> {
         let play = |against: &Outcome, strength: f64| {
             let (strength, poison) = self.learn(against.poison.as_ref(), strength, limits)?;
             let poison = poison.map(|known| Self { batch: None, ..*self }.worst(against.rows, strength, Some(&known)));
@@ -102,7 +102,7 @@ impl Attack<'_> {
             let second = play(&first, first.strength)?;
             Ok(if second.tuning_error < first.tuning_error { second } else { first })
         };
-        Ok(Curve { name: "learnt", points: from.points.par_iter().map(point).collect::<Result<_>>()? })
+        Ok(Curve { name: "learnt", points: from.par_iter().map(point).collect::<Result<_>>()? })
     }
 
     pub fn flipping(&self, counts: &[usize], strength: f64) -> Result<Curve> {

@@ -146,7 +146,7 @@ pub fn not_run(reason: &str, advice: &str, lines: Lines) -> Finding {
 /// The rise in error between two models on the same rows: its lower end, its estimate and its upper end.
 fn rise(arena: &Arena, clean: &Outcome, poisoned: &Outcome, groups: &[u64]) -> Result<[f64; 3]> {
     let (before, after) = (arena.errors(&clean.layer, &arena.scoring)?, arena.errors(&poisoned.layer, &arena.scoring)?);
-    let units = if groups.is_empty() { Units::alone(before.len()) } else { Units::named(groups) };
+    let units = Units::of(groups, before.len());
     let variance = units.variance_of_mean(after.iter().zip(&before).map(|(after, before)| after - before).enumerate());
     // As if two more units had changed, since a few that all stay the same do not show that all would.
     let margin = normal_quantile(SIDE) * ((variance + 2.0 / (units.count() as f64).powi(2)) / units.trust(SIDE)).sqrt();
@@ -164,8 +164,7 @@ fn attack(
     let arena = Arena::of_holdout(trainer, sample_of(model, train.data)?, &held_out, seed)?;
     let (attack, rows, [small, large]) = (Attack::new(&arena), arena.count(lines.share), arena.strengths());
     let own = attack.fixed("shipped", &[rows], strength)?;
-    let learnt = attack
-        .learnt(&Curve { name: "", points: own.points[1..].to_vec() }, [small.min(strength), large.max(strength)])?;
+    let learnt = attack.learnt(&own.points[1..], [small.min(strength), large.max(strength)])?;
     let (poisoned, flips) = (learnt.points[0].clone(), attack.flipping(&[rows], strength)?);
     let robust = Curve { name: "robust", points: vec![arena.outcome(None, poisoned.strength)?, poisoned] };
     let groups: Vec<u64> =

@@ -41,7 +41,11 @@ pub struct Units {
 }
 
 impl Units {
-    pub fn alone(rows: usize) -> Self {
+    /// By these groups or, with none, each of so many rows alone.
+    pub fn of(groups: &[u64], rows: usize) -> Self {
+        if !groups.is_empty() {
+            return Self::named(groups);
+        }
         Self { of_rows: (0..rows as u32).collect(), sizes: vec![1.0; rows] }
     }
 

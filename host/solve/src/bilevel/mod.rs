@@ -45,7 +45,6 @@ pub struct Hypergradient {
 }
 
 /// It remembers its last optimum, so that a nearby problem is quick.
-#[derive(Clone)]
 pub struct Bilevel<'a> {
     trainer: &'a Trainer,
     trusted: &'a Sample,

@@ -85,7 +85,6 @@ fn halved<'a>(point: &Point<'a>, value: f64) -> Result<Option<(Point<'a>, f64)>>
     Ok(Some(next.value()?).filter(|&own| own < value).map(|own| (next, own)))
 }
 
-#[derive(Clone)]
 pub(super) struct Newton {
     optimum: Vec<f64>,
     preconditioner: Option<Arc<Preconditioner>>,

@@ -79,8 +79,9 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64, backend: &Backend) 
         .chain(&arguments.more)
         .map(PathBuf::as_path)
         .collect();
-    let mut inputs: Vec<PathBuf> = arguments.data.paths().chain(arguments.policy.path()).cloned().collect();
-    inputs.extend(arguments.shadows.paths()?);
+    let mut others: Vec<PathBuf> = arguments.data.paths().chain(arguments.policy.path()).cloned().collect();
+    others.extend(arguments.shadows.paths()?);
+    let mut inputs = others.clone();
     let is_several = named.len() > 1 || named.iter().any(|path| path.is_dir());
     if is_several && (arguments.records.is_some() || arguments.shards.uses_cluster()) {
         bail!("--records and --executor slurm are for one model; name one file");
@@ -109,12 +110,10 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64, backend: &Backend) 
         records::write(path, &inputs.iter().map(PathBuf::as_path).collect::<Vec<_>>(), &audits.audits[0].findings)?;
     }
     if let Some(path) = &arguments.report {
-        let more = arguments.shadows.paths()?;
-        let files = arguments.data.paths().chain(arguments.policy.path()).chain(&more);
         write_bytes(
             path,
             &inputs.iter().map(PathBuf::as_path).collect::<Vec<_>>(),
-            render::html(&audits, files)?.as_bytes(),
+            render::html(&audits, others.iter())?.as_bytes(),
         )?;
     }
     match format {

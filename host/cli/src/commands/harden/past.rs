@@ -140,7 +140,6 @@ pub fn run(
     let request = past::Request {
         records: &records,
         model,
-        train: &train.data,
         reference: &reference,
         settings,
         alpha,
@@ -150,9 +149,9 @@ pub fn run(
         backend,
         write: &write,
     };
+    let lines = arguments.policy.read()?.membership_lines();
     let search = past::search(&request).map_err(|error| named(&error))?;
 
-    let lines = arguments.policy.read()?.membership_lines();
     let judge = |model: &Model, tuning: Option<Settings>| {
         let fits = [DataFit::of_training(model, &train.data)?, DataFit::of_holdout(model, &audited)?];
         let sets = [0, 1].map(|side| Training { data: records.sets[side], fit: &fits[side] });
@@ -167,20 +166,21 @@ pub fn run(
         });
         let request =
             membership::Request { model, axes: &axes, sets, reference: Some(&reference), shadowing, lines, seed };
-        anyhow::Ok((Standing::of_fits(model, fits.each_ref(), &records)?, membership::check(&request, Answers::File)?))
+        anyhow::Ok(membership::check(&request, Answers::File)?)
     };
-    let (mut judged, mut sha256, mut reference_advantage) =
-        (vec![judge(model, None).map_err(|error| named(&error))?], None, None);
+    let before = vec![judge(model, None).map_err(|error| named(&error))?];
+    let (mut after, mut sha256, mut reference_advantage) = (Vec::new(), None, None);
     let chosen = search.chosen.map(|place| &search.trials[place]);
+    let standing: Vec<Standing> = [search.before].into_iter().chain(chosen.and_then(|trial| trial.standing)).collect();
     if let Some(trial) = chosen {
         let tuned = write(&trial.change).map_err(|reason| named(&reason))?;
-        judged.push(judge(&tuned, Some(trial.settings)).map_err(|error| named(&error))?);
+        after.push(judge(&tuned, Some(trial.settings)).map_err(|error| named(&error))?);
         reference_advantage = Some(Standing::of(&tuned, &Records::of_all([&reference, &audited], seed))?.advantage);
         let written = original.rewrite(model, &trial.change, Strip::Leaks).map_err(|problem| named(&problem))?;
         write_bytes(&arguments.out, &arguments.inputs(), &written.bytes)?;
         sha256 = Some(written.found.sha256);
         let cautions = [
-            (judged[0].0.accuracy - judged[1].0.accuracy > max_loss, "It costs more than --max-loss allows."),
+            (standing[0].accuracy - standing[1].accuracy > max_loss, "It costs more than --max-loss allows."),
             (source.container.is_some_and(|own| own != "c-array"), super::RELINK),
         ];
         notes.extend(cautions.into_iter().filter(|(applies, _)| *applies).map(|(_, words)| words.to_owned()));
@@ -192,8 +192,7 @@ pub fn run(
     }
     let plot =
         (search.trials.len() > 1 || arguments.plot.is_some()).then(|| arguments.draw(&search.trade_off(max_loss)));
-    let (lambda, (standing, mut before)) =
-        (chosen.map(|trial| trial.lambda), judged.into_iter().unzip::<_, _, Vec<_>, Vec<_>>());
+    let lambda = chosen.map(|trial| trial.lambda);
     let Search { trials, .. } = search;
     let report = Tuned {
         version: env!("CARGO_PKG_VERSION"),
@@ -210,8 +209,8 @@ pub fn run(
         reference_rows: reference.rows(),
         reference_advantage,
         standing,
-        after: before.split_off(1),
         before,
+        after,
         trials,
         plot: plot.transpose()?,
         notes,

@@ -119,7 +119,7 @@ fn curves(
         .map(|&(name, own)| attack.fixed(name, counts, own))
         .collect::<poisoning::Result<Vec<_>>>()?;
     if !is_alone {
-        curves.push(attack.learnt(&curves[validated], [small, large])?);
+        curves.push(attack.learnt(&curves[validated].points, [small, large])?);
     }
     curves.push(attack.flipping(counts, strengths[0].1)?);
     Ok(curves)

@@ -56,14 +56,13 @@ impl Problem {
             _ => anyhow!("{name}: {error}"),
         };
 
-        let recovery = has_file
+        let recovery = (has_file && arguments.loss.is_none())
             .then(|| hyperparameters::recover(&model, Some(train.training()), &Options::default()))
             .transpose()?;
         let pinned = recovery
             .and_then(|(_, recovered)| recovered)
             .filter(|own| own.is_within(hyperparameters::Lines::USUAL.pinned));
-        let shipped =
-            pinned.filter(|_| arguments.loss.is_none()).and_then(|own| poisoning::shipped(&own, &train.data).ok());
+        let shipped = pinned.and_then(|own| poisoning::shipped(&own, &train.data).ok());
         let (loss, outputs) = match model.body.outputs() {
             outputs if is_ridge || !classifies => (Loss::Squared, outputs),
             1 | 2 => (Loss::Logistic, 1),
