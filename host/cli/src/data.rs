@@ -9,11 +9,11 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_audit::data_fit::DataFit;
 use weightspill_audit::hyperparameters::Training;
-use weightspill_formats::read_tables;
 use weightspill_model::{
     BindError, BindProblem, Binding, Dataset, Model, Table, Task, Windows, bind_labelled, stand_in_for,
 };
 
+use crate::shelf::Shelf;
 use crate::values;
 
 #[derive(Args)]
@@ -49,6 +49,8 @@ pub struct Columns {
     /// Windows stay within one value of this column, as they do within one label and one file
     #[arg(long, value_name = "COLUMN", requires = "window")]
     recording: Option<String>,
+    #[arg(skip)]
+    shelf: Shelf,
 }
 
 impl Columns {
@@ -91,7 +93,10 @@ impl Columns {
     pub fn read<const N: usize>(&self, model: &mut Model, lists: [&[PathBuf]; N]) -> Result<[Vec<Table>; N]> {
         match self.classes.len() {
             0 => {}
-            count if count == model.class_count() => model.task = Task::Classes(self.classes.clone()),
+            count if count == model.class_count() => {
+                model.are_classes_given |= !model.names_its_classes();
+                model.task = Task::Classes(self.classes.clone());
+            }
             count => bail!(
                 "--classes lists {count} labels, and the model has {} classes; list one for each",
                 model.class_count()
@@ -100,7 +105,7 @@ impl Columns {
         let arrays = self.arrays();
         let (width, mut tables) = (model.inputs.len(), [const { Vec::new() }; N]);
         for (tables, paths) in tables.iter_mut().zip(lists) {
-            *tables = read_tables(paths, width, &arrays)?;
+            *tables = self.shelf.read(paths, width, &arrays)?;
         }
         let sparse = || tables.iter().flatten().filter(|table| table.sparse).filter_map(|table| table.feature_count);
         model.widen(sparse().max().unwrap_or(0));
@@ -164,20 +169,35 @@ impl Labelled {
 
     /// A model that is still to be trained, with the sizes and the classes of the training rows.
     pub fn stand_in(&self, classifies: bool, for_regression: &str) -> Result<Model> {
-        let tables = read_tables(&self.train, 0, &self.columns.arrays())?;
-        stand_in_for(&tables, &self.columns.binding(), classifies).map_err(|error| hinted(error, for_regression))
+        self.peek(&self.train, classifies)?.map_err(|error| hinted(error, for_regression))
     }
 
-    /// How many columns of the first held-out file are no label.
-    pub fn columns_of_first(&self) -> Result<usize> {
-        let tables = read_tables(&self.holdout[..1], 0, &self.columns.arrays())?;
-        Ok(stand_in_for(&tables, &self.columns.binding(), false)?.inputs.len())
+    /// How many columns of the held-out rows are no label.
+    pub fn held_out_width(&self) -> Result<usize> {
+        Ok(self.peek(&self.holdout, false)??.inputs.len())
+    }
+
+    /// A stand-in for whatever takes these files, which are kept to be bound to it.
+    fn peek(&self, paths: &[PathBuf], classifies: bool) -> Result<Result<Model, BindError>> {
+        let tables = self.columns.shelf.read(paths, 0, &self.columns.arrays())?;
+        let model = stand_in_for(&tables, &self.columns.binding(), classifies);
+        self.columns.shelf.put(paths, tables);
+        Ok(model)
+    }
+
+    /// Each file is then read once, however many models take it.
+    pub fn share(&self) {
+        self.columns.shelf.share();
     }
 
     /// The rows of other files, bound as the held-out ones are.
     pub fn read_more(&self, model: &Model, paths: &[PathBuf], train: &Dataset) -> Result<Option<Dataset>> {
         let read = || {
-            self.bind_unweighted(model, read_tables(paths, model.inputs.len(), &self.columns.arrays())?, Some(train))
+            self.bind_unweighted(
+                model,
+                self.columns.shelf.read(paths, model.inputs.len(), &self.columns.arrays())?,
+                Some(train),
+            )
         };
         (!paths.is_empty()).then(read).transpose()
     }
@@ -186,9 +206,7 @@ impl Labelled {
     fn bind_unweighted(&self, model: &Model, tables: Vec<Table>, train: Option<&Dataset>) -> Result<Dataset> {
         let binding = self.columns.binding();
         let weight = binding.weight.clone().filter(|name| tables[0].has_column(name));
-        let mut data = bind_labelled(model, tables, &Binding { weight, ..binding }, train.map(|own| &own.labels))?;
-        train.into_iter().for_each(|train| data.align_to(train));
-        Ok(data)
+        Ok(bind_labelled(model, tables, &Binding { weight, ..binding }, train)?)
     }
 
     /// The training rows and the held-out ones. Only a file's model can score them.

@@ -1,4 +1,4 @@
-use std::collections::HashMap;
+use std::collections::HashSet;
 
 use rayon::prelude::*;
 use weightspill_core::hyper::Block;
@@ -19,6 +19,8 @@ pub struct Dataset {
     pub groups: Vec<u64>,
     /// The first file's inputs and labels in its own order: each one's place in a row, and its name under a header.
     pub columns: Vec<(usize, Option<String>)>,
+    /// The names of the columns that feed the inputs, or one time step's; empty with no header.
+    pub(crate) header: Vec<String>,
     pub(crate) weighted: bool,
     segments: Vec<Vec<f64>>,
     /// The first row of each segment, and then the number of rows.
@@ -50,8 +52,8 @@ fn numbered(width: usize) -> Vec<String> {
 
 impl Dataset {
     pub(crate) fn new(input_titles: Vec<String>, labels: Labels, label_names: Vec<String>, weighted: bool) -> Self {
-        let (groups, columns) = (Vec::new(), Vec::new());
-        Self { input_titles, labels, label_names, groups, columns, weighted, segments: Vec::new(), starts: vec![0] }
+        let (groups, columns, header, segments) = Default::default();
+        Self { input_titles, labels, label_names, groups, columns, header, weighted, segments, starts: vec![0] }
     }
 
     /// Rows that came from no file.
@@ -138,18 +140,6 @@ impl Dataset {
             .for_each(|values| values.chunks_exact_mut(stride).for_each(|row| change(&mut row[..inputs])));
     }
 
-    /// Puts the inputs in the order of `first`'s, where its header has the same names in another order.
-    pub fn align_to(&mut self, first: &Self) {
-        let mut places: HashMap<&String, usize> = self.input_titles.iter().zip(0..).collect();
-        let sources: Option<Vec<usize>> = first.input_titles.iter().map(|title| places.remove(title)).collect();
-        if let Some(sources) = sources.filter(|own| !own.is_sorted()) {
-            self.change_inputs(|row| {
-                row.copy_from_slice(&sources.iter().map(|&source| row[source]).collect::<Vec<_>>())
-            });
-            self.input_titles.clone_from(&first.input_titles);
-        }
-    }
-
     /// A copy of at most this many rows, evenly spread.
     pub fn sample(&self, rows: usize) -> Self {
         let rows = rows.min(self.rows());
@@ -181,6 +171,12 @@ impl Dataset {
         hashes
     }
 
+    /// Tells whether it has a row with some fingerprint.
+    pub fn holds(&self) -> impl Fn(u64) -> bool + use<> {
+        let own: HashSet<u64> = self.fingerprints().into_iter().collect();
+        move |fingerprint| own.contains(&fingerprint)
+    }
+
     /// The same labels and weights, with other inputs for each row.
     pub fn with_inputs(&self, inputs: &[f64]) -> Self {
         let width = inputs.len() / self.rows();
@@ -208,7 +204,8 @@ impl Dataset {
     }
 
     fn without_rows(&self, input_titles: Vec<String>) -> Self {
-        Self::new(input_titles, self.labels.clone(), self.label_names.clone(), self.weighted)
+        let empty = Self::new(input_titles, self.labels.clone(), self.label_names.clone(), self.weighted);
+        Self { header: self.header.clone(), ..empty }
     }
 
     fn stride(&self) -> usize {

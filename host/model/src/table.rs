@@ -2,7 +2,7 @@ use std::collections::HashMap;
 use std::fmt;
 
 /// A data file's cells, before any model has said what its columns mean.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Table {
     /// The file, for messages.
     pub source: String,
@@ -21,7 +21,7 @@ pub struct Table {
 }
 
 /// Consecutive rows. A reader fills one on each thread, so a large table is never copied.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Segment {
     /// Row-major. Text is a NaN whose payload is its place in `texts`, plus one.
     pub(crate) values: Vec<f64>,

@@ -225,3 +225,25 @@ fn a_fault_in_a_recipe_is_shown_at_its_line() {
     assert_refused(&["train", &recipe, "--backend", "cuda"], &["--backend cuda", "--backend cpu"]);
     assert_eq!(fs::read_dir(folder.path("")).unwrap().count(), 1, "only the recipe is there");
 }
+
+#[test]
+fn a_recipes_other_files_are_matched_to_its_training_columns_by_name() {
+    let (folder, plain) = (Folder::new(), blobs(200, 2));
+    let train = folder.write("train.csv", blobs(200, 1));
+    let recipe = |name: &str, holdout: String| {
+        let data = format!("holdout = {:?}", folder.write(&format!("{name}.csv"), holdout));
+        folder.recipe(name, &train, [&data, "architecture = \"linear\"", "epochs = 5"])
+    };
+    let turn = |line: &str| {
+        let mut cells: Vec<&str> = line.split(',').collect();
+        cells[..30].rotate_left(1);
+        cells.join(",").to_uppercase() + "\n"
+    };
+    let score = |recipe: String| json(&["train", &recipe])["models"][0]["holdout"].take();
+    let expected = score(recipe("plain", plain.clone()));
+    assert!(expected.is_object(), "{expected}");
+    assert_eq!(score(recipe("turned", plain.lines().map(turn).collect())), expected);
+    assert_eq!(score(recipe("renamed", plain.replace('x', "column"))), expected);
+    let shifted = recipe("shifted", plain.replacen("x0,x1,", "x1,other,", 1));
+    assert_refused(&["train", &shifted], &["shifted.csv", "the same columns"]);
+}

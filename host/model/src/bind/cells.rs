@@ -137,6 +137,7 @@ pub(super) fn convert(
         |&column: &usize| first.names.as_ref().map_or_else(|| first.title(column), |names| names[column].clone());
     let (titles, label_names) = (plan.inputs.iter().map(|&column| first.title(column)), plan.labels.iter().map(name));
     let mut data = Dataset::new(titles.collect(), labels.clone(), label_names.collect(), plan.weight.is_some());
+    data.header = plan.header(first);
     let mut columns: Vec<_> = plan.inputs.iter().chain(&plan.labels).copied().zip(0..).collect();
     columns.sort_unstable();
     data.columns = columns

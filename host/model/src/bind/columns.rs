@@ -23,13 +23,16 @@ pub(super) fn plan_all(
     tables: &[Table],
     binding: &Binding,
     labelled: bool,
+    training_header: &[String],
 ) -> Result<Vec<Plan>, BindError> {
     let mut plans: Vec<Plan> = Vec::new();
     for table in tables {
         let mut plan = plan(model, wanted, table, binding, labelled).map_err(|problem| problem.in_table(table))?;
-        if let Some(first) = plans.first() {
-            align(&mut plan, table, first, &tables[0]).map_err(|problem| problem.in_table(table))?;
-        }
+        let aligned = match plans.first() {
+            Some(first) => plan.align(table, (&tables[0].source, &first.header(&tables[0])), false),
+            None => plan.align(table, ("the training data", training_header), true),
+        };
+        aligned.map_err(|problem| problem.in_table(table))?;
         plans.push(plan);
     }
     Ok(plans)
@@ -93,9 +96,31 @@ fn plan(model: &Model, wanted: &[Input], table: &Table, binding: &Binding, label
     if inputs.len() != wanted.len() {
         let besides =
             labels.first().map_or(String::new(), |&label| format!(" besides the label, {}", table.title(label)));
-        return Err(Problem::ColumnCount { expected: wanted.len(), found: inputs.len(), besides });
+        let cure = cure_for_count(
+            model,
+            binding,
+            &inputs.iter().filter_map(|&own| names.get(own)).collect::<Vec<_>>(),
+            inputs.len(),
+        );
+        return Err(Problem::ColumnCount { expected: wanted.len(), found: inputs.len(), besides, cure });
     }
     Ok(Plan { inputs: in_models_axis_order(inputs, &model.input_shape, table), labels, weight, recording, group })
+}
+
+/// What to do about `found` columns of inputs, with any `names`, where the model takes another number.
+fn cure_for_count(model: &Model, binding: &Binding, names: &[&String], found: usize) -> String {
+    let axes: Vec<usize> = model.input_shape.iter().copied().filter(|&size| size > 1).collect();
+    let columns =
+        if names.iter().all(|name| name.is_empty()) { String::new() } else { format!(" ({})", listed(names)) };
+    match (&binding.windows, &axes[..]) {
+        (Some(_), _) => {
+            format!("That is for one time step; of those columns{columns}, name any with --recording or --ignore")
+        }
+        (None, &[a, b]) if (a.min(b)..a.min(b) + 5).contains(&found) => {
+            format!("If each row is a time step, give --window {}, and any column of takes as --recording", a.max(b))
+        }
+        _ => "Give the table as the model was trained on it, or leave columns out with --ignore".to_owned(),
+    }
 }
 
 /// Moves an array's channels to the front or the back, where the model's shape differs from its own in just that.
@@ -166,22 +191,28 @@ fn default_labels(
     }
 }
 
-/// Puts a later file's inputs in the first file's order, where both have headers.
-fn align(plan: &mut Plan, table: &Table, first: &Plan, first_table: &Table) -> Result<(), Problem> {
-    let (Some(names), Some(first_names)) = (&table.names, &first_table.names) else { return Ok(()) };
-    let pairs = || plan.inputs.iter().zip(&first.inputs);
-    let Some((&own, &theirs)) =
-        pairs().find(|&(&own, &theirs)| normalise(&names[own]) != normalise(&first_names[theirs]))
-    else {
-        return Ok(());
-    };
-    let mut places: HashMap<_, _> = plan.inputs.iter().map(|&column| (normalise(&names[column]), column)).collect();
-    let reordered: Option<Vec<_>> =
-        first.inputs.iter().map(|&column| places.remove(&normalise(&first_names[column]))).collect();
-    plan.inputs = reordered.ok_or_else(|| Problem::DifferentColumns {
-        found: table.title(own),
-        expected: first_table.title(theirs),
-        first_file: first_table.source.clone(),
-    })?;
-    Ok(())
+impl Plan {
+    /// The names of its inputs; none with no header.
+    pub fn header(&self, table: &Table) -> Vec<String> {
+        table.names.iter().flat_map(|names| self.inputs.iter().map(|&column| names[column].clone())).collect()
+    }
+
+    /// Puts the inputs in the order of another file's header. Where `may_rename`, a column may go by a new name in
+    /// its old place.
+    fn align(&mut self, table: &Table, (file, header): (&str, &[String]), may_rename: bool) -> Result<(), Problem> {
+        let evened = |names: &[String]| names.iter().map(|name| normalise(name)).collect::<Vec<_>>();
+        let (own, theirs) = (evened(&self.header(table)), evened(header));
+        let mut places: HashMap<_, _> = own.iter().zip(self.inputs.iter().copied()).collect();
+        let is_renamed = |name: &String| may_rename && (name.is_empty() || !places.contains_key(name));
+        let Some(place) = own.iter().zip(&theirs).position(|(own, theirs)| own != theirs && !is_renamed(theirs)) else {
+            return Ok(());
+        };
+        let reordered: Option<Vec<_>> = theirs.iter().map(|name| places.remove(name)).collect();
+        self.inputs = reordered.ok_or_else(|| Problem::DifferentColumns {
+            found: table.title(self.inputs[place]),
+            expected: format!("column {:?}", header[place]),
+            first_file: file.to_owned(),
+        })?;
+        Ok(())
+    }
 }

@@ -24,14 +24,14 @@ pub struct Binding {
     pub rescaling: Option<[f64; 2]>,
 }
 
-/// Joins labelled tables. `known` gives the classes' spelling, where other data has settled it.
+/// Joins labelled tables. Any `training` rows settle the classes' spelling and the order of named columns.
 pub fn bind_labelled(
     model: &Model,
     tables: Vec<Table>,
     binding: &Binding,
-    known: Option<&Labels>,
+    training: Option<&Dataset>,
 ) -> Result<Dataset, BindError> {
-    bind(model, tables, binding, Some(known))
+    bind(model, tables, binding, Some(training))
 }
 
 /// Joins tables for prediction, leaving out any label.
@@ -43,12 +43,13 @@ fn bind(
     model: &Model,
     tables: Vec<Table>,
     binding: &Binding,
-    labelled: Option<Option<&Labels>>,
+    labelled: Option<Option<&Dataset>>,
 ) -> Result<Dataset, BindError> {
     let inputs = binding.windows.as_ref().map_or(Ok(&model.inputs[..]), |windows| windows.inputs_of_one_step(model));
     let inputs = inputs.map_err(|problem| problem.in_table(&tables[0]))?;
-    let mut plans = columns::plan_all(model, inputs, &tables, binding, labelled.is_some())?;
-    let labels = labelled.map_or(Ok(Labels::None), |known| labels::resolve(model, &tables, &plans, known))?;
+    let (known, header) = labelled.flatten().map_or((None, &[][..]), |own| (Some(&own.labels), &own.header));
+    let mut plans = columns::plan_all(model, inputs, &tables, binding, labelled.is_some(), header)?;
+    let labels = labelled.map_or(Ok(Labels::None), |_| labels::resolve(model, &tables, &plans, known))?;
     let breaks_at_labels = !matches!(labels, Labels::Real(_)) && model.task != Task::Regression;
     let starts = binding
         .windows
@@ -83,7 +84,7 @@ pub fn stand_in_for(tables: &[Table], binding: &Binding, classifies: bool) -> Re
     let targets = if classifies { 1 } else { binding.labels.len().max(tables[0].label_count).max(1) };
     let plan = |inputs: usize| {
         let model = of_size(inputs, targets, Vec::new(), Task::Regression);
-        columns::plan_all(&model, &model.inputs, tables, binding, true)
+        columns::plan_all(&model, &model.inputs, tables, binding, true, &[])
     };
     let plans = match plan(1) {
         Err(BindError { problem: Problem::ColumnCount { found, .. }, .. }) if found > 0 => plan(found),

@@ -26,12 +26,9 @@ pub enum Problem {
     MissingLabel(usize),
     #[error("there are no labels; save them in the same .npz file under the key y, or give the IDX file of labels too")]
     MissingLabelArray,
-    #[error(
-        "the model takes {expected} features, and the file has {found}{besides}. \
-         Give the table as the model was trained on it, or leave columns out with --ignore"
-    )]
-    ColumnCount { expected: usize, found: usize, besides: String },
-    #[error("its {found} stands where {first_file} has {expected}; joined files need the same columns")]
+    #[error("the model takes {expected} features, and the file has {found}{besides}. {cure}")]
+    ColumnCount { expected: usize, found: usize, besides: String, cure: String },
+    #[error("its {found} stands where {first_file} has {expected}; give the files the same columns")]
     DifferentColumns { found: String, expected: String, first_file: String },
     #[error(
         "the model predicts {expected} value(s) a row, and {found} label column(s) were given; name them with --label"

@@ -98,11 +98,7 @@ impl Prepared {
         );
         let read = |paths: &[_]| {
             let tables = read_tables(paths, model.inputs.len(), &arrays)?;
-            anyhow::Ok(Examples::of(
-                &model,
-                &bind_labelled(&model, tables, &binding, Some(&rows.labels))?,
-                axes.clone(),
-            ))
+            anyhow::Ok(Examples::of(&model, &bind_labelled(&model, tables, &binding, Some(&rows))?, axes.clone()))
         };
         let [holdout, reference] = [&data.holdout, &data.reference]
             .map(|own| Some(own.items()).filter(|paths| !paths.is_empty()).map(read).transpose());
