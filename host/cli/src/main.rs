@@ -1,5 +1,6 @@
 //! The `weightspill` program.
 
+mod allocator;
 mod backend;
 mod board;
 mod commands;
@@ -18,6 +19,7 @@ mod settings;
 mod shadows;
 mod shape;
 mod shards;
+mod shelf;
 mod subject;
 mod values;
 mod victim;
@@ -31,9 +33,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 use backend::BackendChoice;
 use output::Format;
 
-// Reading a large table is otherwise dominated by page faults, which this allocator's huge pages avoid.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: allocator::Allocator = allocator::Allocator;
 
 static EXITING: Mutex<()> = Mutex::new(());
 

@@ -9,6 +9,7 @@ use flate2::bufread::MultiGzDecoder;
 use weightspill_model::Table;
 
 use crate::error::Result;
+use crate::gauge::Gauge;
 use crate::limits::TABLE_CELLS;
 use crate::npy::Npy;
 use crate::npz::Npz;
@@ -42,7 +43,11 @@ pub fn read_tables(paths: &[PathBuf], features: usize, extra: &[&str]) -> std::r
 
 /// A file's contents, unzipped if it is gzipped.
 fn open(path: &Path) -> Result<Box<dyn BufRead + Send>> {
-    let mut file = BufReader::new(File::open(path)?);
+    unzipped(File::open(path)?)
+}
+
+fn unzipped(file: File) -> Result<Box<dyn BufRead + Send>> {
+    let mut file = BufReader::new(file);
     Ok(if file.fill_buf()?.starts_with(GZIP_MAGIC) {
         Box::new(BufReader::new(MultiGzDecoder::new(file)))
     } else {
@@ -62,7 +67,8 @@ fn read_file<'a>(
     extra: &[&str],
     label_files: &mut impl Iterator<Item = &'a PathBuf>,
 ) -> Result<Table> {
-    let mut file = open(path)?;
+    let file = File::open(path)?;
+    let (gauge, mut file) = (Gauge::new(&file)?, unzipped(file)?);
     let start = file.fill_buf()?;
     if start.starts_with(npz::MAGIC) {
         Npz::open(BufReader::new(File::open(path)?))?.into_table(extra)
@@ -78,7 +84,7 @@ fn read_file<'a>(
             label_files.next().or(Some(&namesake).filter(|namesake| *namesake != path && namesake.is_file())),
         )
     } else {
-        read_text(file, features)
+        read_text(file, gauge, features)
     }
 }
 
@@ -92,19 +98,19 @@ fn read_idx(images: impl Read, labels: Option<&PathBuf>) -> Result<Table> {
             "give the file of labels that belongs to it",
         )
     };
-    let labels = open(path).and_then(|file| idx::open(file)?.into_array()).map_err(in_labels)?;
+    let labels = open(path).and_then(idx::open).map_err(in_labels)?;
     if labels.shape != images.shape[..1] {
         return Err(in_labels(Problem::Unsupported(format!(
             "there are {} for {} images",
-            labels.len(),
+            labels.shape.iter().product::<usize>(),
             images.shape[0]
         ))));
     }
-    let Table { segments, shape, .. } = images.into_table(&[labels])?;
+    let Table { segments, shape, .. } = images.into_table(&[labels.into_array().map_err(in_labels)?])?;
     Ok(Table { segments, shape, ..Table::of_features(features, "label") })
 }
 
-fn read_text(bytes: impl Read + Send, least_features: usize) -> Result<Table> {
+fn read_text(bytes: impl Read + Send, gauge: Gauge, least_features: usize) -> Result<Table> {
     let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
     let mut sample = Vec::new();
     text.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample)?;
@@ -113,5 +119,5 @@ fn read_text(bytes: impl Read + Send, least_features: usize) -> Result<Table> {
     }
     let sparse = sparse_text::recognises(&sample);
     let text = Cursor::new(sample).chain(text);
-    if sparse { sparse_text::read(text, least_features) } else { delimited::read(text) }
+    if sparse { sparse_text::read(text, gauge, least_features) } else { delimited::read(text, gauge) }
 }

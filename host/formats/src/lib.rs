@@ -9,6 +9,7 @@ mod delimited;
 mod emlearn;
 mod error;
 mod firmware;
+mod gauge;
 mod guard;
 mod idx;
 mod images;

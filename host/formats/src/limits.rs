@@ -11,11 +11,13 @@ pub struct Limit {
 
 pub const MODEL_BYTES: Limit = Limit { most: 1 << 30, unit: "bytes in a model file" };
 pub const SETTINGS_BYTES: Limit = Limit { most: 1 << 20, unit: "bytes of settings" };
+pub const CONFIGURATION_BYTES: Limit = Limit { most: 1 << 23, unit: "bytes of a model's configuration" };
 pub const MODEL_VALUES: Limit = Limit { most: 1 << 27, unit: "values in one part of a model" };
 pub const GRAPH_STEPS: Limit = Limit { most: 1 << 22, unit: "steps of arithmetic around a model's layers" };
 pub const TABLE_CELLS: Limit = Limit { most: 1 << 30, unit: "cells in a table" };
 pub const TABLE_COLUMNS: Limit = Limit { most: 1 << 20, unit: "columns" };
 pub const LINE_BYTES: Limit = Limit { most: 1 << 25, unit: "bytes in one row (is a quote left open?)" };
+pub const SCHEMA_DEPTH: Limit = Limit { most: 32, unit: "levels of nested columns" };
 
 impl Limit {
     /// The product of some sizes, if it is within the limit.

@@ -8,7 +8,7 @@ use weightspill_model::Table;
 use crate::Problem;
 use crate::array::{Array, Element};
 use crate::error::{Result, damaged};
-use crate::limits::Limit;
+use crate::limits::{Limit, TABLE_COLUMNS};
 use crate::stream::{ArrayStream, push_row, tabulate};
 
 pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
@@ -90,6 +90,7 @@ impl<R: Read> Npy<R> {
         if !self.is_text && self.header.order() == Order::C {
             return self.values.into_table(beside);
         }
+        TABLE_COLUMNS.check(self.values.shape.get(1..).unwrap_or_default())?;
         let array = self.into_array()?;
         tabulate(array.shape.clone(), beside, |row, segment| {
             push_row(&array, row, segment);

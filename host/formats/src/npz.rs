@@ -10,7 +10,7 @@ use crate::Problem;
 use crate::array::Array;
 use crate::bare::Tensors;
 use crate::error::{Result, damaged};
-use crate::limits::{Limit, MODEL_BYTES, MODEL_VALUES, TABLE_CELLS};
+use crate::limits::{Limit, MODEL_BYTES, MODEL_VALUES, TABLE_CELLS, TABLE_COLUMNS};
 use crate::npy::Npy;
 use crate::rewrite::{Editor, Strip};
 
@@ -39,20 +39,25 @@ impl<R: Read + Seek> Npz<R> {
                 "save the features as x and the labels as y",
             ));
         };
-        let rows = self.array(features, TABLE_CELLS)?.values.shape.first().copied().unwrap_or(0);
+        let shape = self.array(features, TABLE_CELLS)?.values.shape;
+        let (rows, own_width) =
+            (shape.first().copied().unwrap_or(0), TABLE_COLUMNS.check(shape.get(1..).unwrap_or_default())?);
         let labels = find("y");
         let mut others: Vec<&String> =
             extra.iter().filter_map(|key| find(key)).filter(|&key| Some(key) != labels).collect();
         others.dedup();
         let (mut beside, mut names) = (Vec::new(), Vec::new());
         for key in labels.into_iter().chain(others) {
-            let array = self.array(key, TABLE_CELLS)?.into_array()?;
-            if array.shape.first() != Some(&rows) {
-                let what = format!("array {key:?} has shape {:?}, and {features:?} has {rows} rows", array.shape);
+            let array = self.array(key, TABLE_CELLS)?;
+            let shape = &array.values.shape;
+            if shape.first() != Some(&rows) {
+                let what = format!("array {key:?} has shape {shape:?}, and {features:?} has {rows} rows");
                 return Err(Problem::invalid(what, "save one entry for each row"));
             }
-            names.extend(std::iter::repeat_n(key.clone(), array.len() / rows.max(1)));
-            beside.push(array);
+            let width = TABLE_COLUMNS.check(&shape[1..])?;
+            TABLE_CELLS.check(&[rows, own_width + names.len() + width])?;
+            names.extend(std::iter::repeat_n(key.clone(), if rows > 0 { width } else { 0 }));
+            beside.push(array.into_array()?);
         }
         let table = self.array(features, TABLE_CELLS)?.into_table(&beside)?;
         let feature_count = table.width - names.len();

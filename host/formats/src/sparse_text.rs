@@ -7,6 +7,7 @@ use weightspill_model::{Cell, Segment, Table};
 use crate::Problem;
 use crate::delimited::chunks::{Chunk, Chunks};
 use crate::error::Result;
+use crate::gauge::Gauge;
 use crate::limits::{TABLE_CELLS, TABLE_COLUMNS};
 
 const CURE: &str = "each line is a label and then index:value pairs";
@@ -38,8 +39,8 @@ struct SparseRows {
     values: Vec<f64>,
 }
 
-pub(crate) fn read(text: impl Read + Send, least_features: usize) -> Result<Table> {
-    let mut chunks = Chunks::new(text, false);
+pub(crate) fn read(text: impl Read + Send, gauge: Gauge, least_features: usize) -> Result<Table> {
+    let mut chunks = Chunks::new(text, gauge, false);
     let first = chunks.next().transpose()?;
     let parts =
         chunks.parse_all(first, |chunk| parse(chunk).map(|part| (part.values.len() + part.rows.len(), part)))?;

@@ -7,7 +7,8 @@ use memchr::{memchr, memchr_iter, memrchr_iter};
 use rayon::prelude::*;
 
 use crate::error::Result;
-use crate::limits::{LINE_BYTES, TABLE_CELLS};
+use crate::gauge::{Gauge, check_cells};
+use crate::limits::LINE_BYTES;
 
 /// Small enough to stay in a core's cache between reading and parsing.
 const CHUNK_BYTES: usize = 1 << 19;
@@ -18,10 +19,13 @@ pub(crate) struct Chunk {
     pub first_line: u64,
     /// How many line ends it holds.
     pub lines: usize,
+    /// The share of the file that had been read by its end.
+    share: f64,
 }
 
 pub(crate) struct Chunks<R> {
     reader: R,
+    gauge: Gauge,
     /// Whether a line end inside double quotes belongs to its cell.
     quoted: bool,
     carried: Vec<u8>,
@@ -30,8 +34,8 @@ pub(crate) struct Chunks<R> {
 }
 
 impl<R: Read + Send> Chunks<R> {
-    pub fn new(reader: R, quoted: bool) -> Self {
-        Self { reader, quoted, carried: Vec::new(), next_line: 1, ended: false }
+    pub fn new(reader: R, gauge: Gauge, quoted: bool) -> Self {
+        Self { reader, gauge, quoted, carried: Vec::new(), next_line: 1, ended: false }
     }
 
     /// Parses `first` and the rest, in order. `parse` also says how many cells it made.
@@ -42,8 +46,9 @@ impl<R: Read + Send> Chunks<R> {
     ) -> Result<Vec<T>> {
         let (failed, cells) = (AtomicBool::new(false), AtomicUsize::new(0));
         let parse_one = |chunk: Result<Chunk>| {
-            let (count, parsed) = parse(&chunk?)?;
-            TABLE_CELLS.check(&[cells.fetch_add(count, Relaxed) + count])?;
+            let chunk = chunk?;
+            let (count, parsed) = parse(&chunk)?;
+            check_cells(cells.fetch_add(count, Relaxed) + count, chunk.share)?;
             Ok(parsed)
         };
         if self.ended {
@@ -75,7 +80,7 @@ impl<R: Read + Send> Chunks<R> {
                 self.carried = bytes.split_off(end);
                 let (first_line, lines) = (self.next_line, memchr_iter(b'\n', &bytes).count());
                 self.next_line += lines as u64;
-                return Ok(Chunk { bytes, first_line, lines });
+                return Ok(Chunk { share: self.gauge.advance(bytes.len())?, bytes, first_line, lines });
             }
             LINE_BYTES.check(&[bytes.len()])?;
         }

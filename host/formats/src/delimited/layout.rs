@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::dialect::{Dialect, text, unwrapped};
 use crate::Problem;
 use crate::error::Result;
+use crate::limits::TABLE_COLUMNS;
 
 const SEPARATORS: [u8; 5] = *b",;\t| ";
 const SAMPLE_ROWS: usize = 60;
@@ -57,6 +58,7 @@ impl Sample {
         let (dialect, mut rows) = (Dialect { separator, decimal_comma: false }, Vec::new());
         dialect.each_record(bytes, |start, record| {
             if !dialect.is_blank(record) {
+                TABLE_COLUMNS.check(&[dialect.cells(record).take(TABLE_COLUMNS.most + 1).count()])?;
                 rows.push(Row { start, cells: dialect.cells(record).map(|cell| unwrapped(cell).to_vec()).collect() });
             }
             Ok(rows.len() < SAMPLE_ROWS)

@@ -11,18 +11,17 @@ use weightspill_model::{Segment, Table};
 
 use crate::Problem;
 use crate::error::Result;
-use crate::limits::TABLE_COLUMNS;
+use crate::gauge::Gauge;
 use chunks::{Chunk, Chunks};
 use dialect::Dialect;
 use layout::Layout;
 
-pub(crate) fn read(text: impl Read + Send) -> Result<Table> {
-    let mut chunks = Chunks::new(text, true);
+pub(crate) fn read(text: impl Read + Send, gauge: Gauge) -> Result<Table> {
+    let mut chunks = Chunks::new(text, gauge, true);
     let mut first = chunks.next().expect("there is always a first chunk")?;
     let Some(Layout { dialect, width, names, data_start }) = Layout::detect(&first.bytes)? else {
         return Err(Problem::invalid("it has no rows", "give a file that holds the data"));
     };
-    TABLE_COLUMNS.check(&[width])?;
     let skipped_lines = memchr_iter(b'\n', &first.bytes[..data_start]).count();
     first.bytes.drain(..data_start);
     first.first_line += skipped_lines as u64;

@@ -14,7 +14,7 @@ use zip::ZipArchive;
 
 use crate::error::{Result, damaged};
 use crate::guard::guarded;
-use crate::limits::MODEL_BYTES;
+use crate::limits::{CONFIGURATION_BYTES, Limit, MODEL_BYTES};
 use crate::model_file::Parsed;
 use crate::{Problem, written};
 pub(crate) use rewrite::rewrite;
@@ -41,15 +41,16 @@ pub(crate) fn read_h5(bytes: Vec<u8>) -> Result<Parsed> {
 }
 
 pub(crate) fn read_archive(bytes: &[u8]) -> Result<Parsed> {
-    let member = |name: &str| {
+    let member = |name: &str, limit: Limit| {
         let mut archive = ZipArchive::new(Cursor::new(bytes)).or_else(|error| damaged(error.to_string()))?;
         let member = archive.by_name(name).or_else(|error| damaged(format!("{name}: {error}")))?;
-        let (size, mut contents) = (MODEL_BYTES.check(&[member.size() as usize])?, Vec::new());
+        let (size, mut contents) = (limit.check(&[member.size() as usize])?, Vec::new());
         member.take(size as u64 + 1).read_to_end(&mut contents)?;
         Ok::<_, Problem>(contents)
     };
-    let (config, about) = (json(&member(CONFIG)?)?, json(&member("metadata.json")?)?);
-    let weights = guarded("HDF5", || Weights::open(member("model.weights.h5")?, Naming::ByClass))?;
+    let (config, about) =
+        (json(&member(CONFIG, CONFIGURATION_BYTES)?)?, json(&member("metadata.json", CONFIGURATION_BYTES)?)?);
+    let weights = guarded("HDF5", || Weights::open(member("model.weights.h5", MODEL_BYTES)?, Naming::ByClass))?;
     let mut parsed =
         parsed(&config, &config["compile_config"], about["keras_version"].as_str().unwrap_or_default(), &weights);
     parsed.written.extend(written::entry("date_saved", about["date_saved"].as_str().unwrap_or_default()));
@@ -57,6 +58,7 @@ pub(crate) fn read_archive(bytes: &[u8]) -> Result<Parsed> {
 }
 
 fn json(text: &[u8]) -> Result<Value> {
+    CONFIGURATION_BYTES.check(&[text.len()])?;
     serde_json::from_slice(text).or_else(|error| damaged(format!("its configuration is no valid JSON ({error})")))
 }
 

@@ -1,5 +1,7 @@
 //! Parquet tables. A column of lists becomes one column for each place in them.
 
+mod footer;
+
 use std::fs::File;
 
 use ::parquet::file::reader::{FileReader, SerializedFileReader};
@@ -17,10 +19,16 @@ pub(crate) const MAGIC: &[u8] = b"PAR1";
 const INDEX: &str = "__index_level_";
 
 pub(crate) fn read(file: File) -> Result<Table> {
+    footer::check(&file)?;
     guarded("Parquet", || {
         let broken = |error| Problem::Damaged(format!("it is no valid Parquet file ({error})"));
         let reader = SerializedFileReader::new(file).map_err(broken)?;
         let stated_rows = reader.metadata().file_metadata().num_rows() as usize;
+        // A few bytes can stand for a list of any length, and a row is built whole.
+        for group in reader.metadata().row_groups() {
+            let values = group.columns().iter().fold(0usize, |sum, own| sum.saturating_add(own.num_values() as usize));
+            TABLE_COLUMNS.check(&[TABLE_CELLS.check(&[values])? / (group.num_rows() as usize).max(1)])?;
+        }
         let (mut table, mut names, mut segment) = (Table::default(), Vec::new(), Segment::default());
         for (index, row) in reader.get_row_iter(None).map_err(broken)?.enumerate() {
             let before = segment.cell_count();
