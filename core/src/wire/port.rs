@@ -16,6 +16,8 @@ pub(super) struct Port<'a> {
     pub stream: &'a mut dyn Stream,
     pub buffer: &'a mut [u8],
     pub sequence: u8,
+    /// Whether the host has given up on the command in hand, so that nothing more is asked of it.
+    pub is_abandoned: bool,
 }
 
 impl Port<'_> {

@@ -11,11 +11,17 @@ use crate::hyper::hinge::{Balance, BalanceSolver};
 
 /// Any other command means that the host has given up, and is not answered.
 fn ask(port: &mut Port, status: Status, parts: &[&[u8]], answer: &mut [u8]) -> Result<(), Refusal> {
+    if port.is_abandoned {
+        return Err(Refusal::Failed);
+    }
     port.send(status, parts);
     match port.receive(answer) {
         Some((Command::Answer(None), length)) if length == answer.len() => Ok(()),
         Some((Command::Answer(Some(refusal)), _)) => Err(refusal),
-        _ => Err(Refusal::Failed),
+        _ => {
+            port.is_abandoned = true;
+            Err(Refusal::Failed)
+        }
     }
 }
 

@@ -82,7 +82,7 @@ impl<'a, B: Board> Server<'a, B> {
     pub fn new(board: B, stream: &'a mut dyn Stream, frame: &'a mut [u8], memory: &'a mut [u64]) -> Self {
         let usage = Usage { stack: 0, memory: 0, ticks: [0; 2] };
         let state = State { board, loaded: 0, guard: None, answered: 0, fit: None, usage };
-        Self { port: Port { stream, buffer: frame, sequence: 0 }, memory, state }
+        Self { port: Port { stream, buffer: frame, sequence: 0, is_abandoned: false }, memory, state }
     }
 
     /// Returns when the stream ends.
@@ -90,6 +90,7 @@ impl<'a, B: Board> Server<'a, B> {
         while let Some((command, length)) =
             self.port.receive(cast_slice_mut(&mut self.memory[self.state.words_kept()..]))
         {
+            self.port.is_abandoned = false;
             let handled = match command {
                 Command::Hello | Command::Query(_) => self.work(&command, length),
                 _ if B::IS_LOCKED => Err(Fault::Locked),

@@ -5,7 +5,8 @@ use std::time::Duration;
 use weightspill_core::Random;
 use weightspill_core::defend::{Guard, Rounding};
 use weightspill_core::extract::{Access, Method, Oracle, Refusal, Settings};
-use weightspill_core::hyper::{Intercept, Loss, Penalty};
+use weightspill_core::hyper::{FeatureMap, Intercept, Loss, Objective, Penalty};
+use weightspill_core::jobs::{Estimator, Job, Trained};
 use weightspill_core::wire::frame::Frame;
 use weightspill_core::wire::{Board, Command, Fault, Fit, Recovery, Status, Victim};
 use weightspill_device::image::{Weights, pack};
@@ -243,6 +244,27 @@ fn no_command_with_a_right_checksum_stops_the_server() {
         }
     }
     assert!(matches!(reply_to(&mut link, &encoded(&Command::Hello, 0, &[])), Status::Hello(_)));
+}
+
+#[test]
+fn a_job_whose_host_gives_up_asks_for_no_more_programs() {
+    let model = Trained {
+        objective: Objective { loss: Loss::Hinge, penalty: Penalty::L2, features: FeatureMap::Linear },
+        intercept: Intercept::Free,
+        widths: [1, 1].into(),
+        activations: [].into(),
+        kernel: None,
+        classifies: true,
+        trained_rows: None,
+        rounding: Rounding::F32,
+        lengths: [2, 2, 2, 0, 0],
+    };
+    let numbers = [0.5f64, 0.0, -2.0, 2.0, 0.0, 1.0].iter().flat_map(|own| own.to_le_bytes()).collect::<Vec<_>>();
+    let bytes = postcard::to_extend(&Job::Estimate(model, Estimator::HingeRange), numbers).unwrap();
+    let (mut link, hello) = (Loopback::serve(Open, 1024, 1 << 13), encoded(&Command::Hello, 0, &[]));
+    assert!(matches!(reply_to(&mut link, &encoded(&Command::Job(6), 0, &bytes)), Status::Balance(_)));
+    assert!(!matches!(reply_to(&mut link, &hello), Status::Balance(_)));
+    assert!(matches!(reply_to(&mut link, &hello), Status::Hello(_)));
 }
 
 /// A link whose replies are changed on their way.
