@@ -6,6 +6,7 @@ use candle_core::Tensor;
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 use rayon::prelude::*;
+use weightspill_core::algebra::Portable;
 use weightspill_core::hyper::{RowLoss, merge};
 use weightspill_model::graph::{Graph, NodeId, Op, by_output};
 use weightspill_model::{Dataset, Model};
@@ -87,10 +88,10 @@ fn batch_gradients(
     let tape = runner.record(&features(model, data, rows.clone())?, graph.link().1, Wanted::Variables)?;
     let (outputs, mut slopes) =
         (tape.results.dim(1)?, flat(&tape.results)?.into_iter().map(f64::from).collect::<Vec<_>>());
-    let (mut curvatures, mut value) = (vec![0.0; loss.loss.pair_count(outputs)], 0.0);
+    let (mut curvatures, mut value) = (vec![0.0; outputs], 0.0);
     for (slopes, row) in slopes.chunks_exact_mut(outputs).zip(data.rows_from(rows.start)) {
-        value += loss.value(slopes, data.targets(row), data.weight(row))?;
-        loss.differentiate(slopes, data.targets(row), data.weight(row), &mut curvatures)?;
+        value += loss.value(Portable, slopes, data.targets(row), data.weight(row))?;
+        loss.differentiate(Portable, slopes, data.targets(row), data.weight(row), &mut curvatures)?;
     }
     let slopes = Backend::CPU.tensor(slopes.into_iter().map(|slope| slope as f32).collect(), ((),))?;
     Ok((tape.pull_back(&slopes)?, value))

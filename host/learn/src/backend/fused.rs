@@ -6,7 +6,8 @@ use std::ops::{Add, Div, Mul, Sub};
 use candle_core::{D, DType, Result, Tensor};
 use rayon::prelude::*;
 
-use super::lanes::{LANES, Lanes, vectorised};
+use super::lanes::{LANES, Lanes};
+use super::vectorised;
 use super::{Backend, Values};
 
 /// The values that one thread takes at a time.

@@ -6,7 +6,8 @@ use candle_core::{CpuStorage, InplaceOp1, Layout, Result, Tensor};
 use rayon::prelude::*;
 
 use super::fused::{BLOCK, Whole, blocks_of};
-use super::lanes::{LANES, Lanes, vectorised};
+use super::lanes::{LANES, Lanes};
+use super::vectorised;
 use super::{Backend, Values};
 
 /// Exchanges a tensor's values with these.

@@ -2,15 +2,17 @@
 
 use std::ops::{Add, Div, Mul, Sub};
 
-pub(super) const LANES: usize = 16;
+pub(crate) const LANES: usize = 16;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Lanes(pub(super) [f32; LANES]);
 
 impl Lanes {
+    pub const ZERO: Self = Self([0.0; LANES]);
+
     /// With zeros past the end of `values`.
     #[inline(always)]
-    pub(super) fn load(values: &[f32]) -> Self {
+    pub fn load(values: &[f32]) -> Self {
         if let Some(&whole) = values.first_chunk() {
             return Self(whole);
         }
@@ -20,7 +22,7 @@ impl Lanes {
     }
 
     #[inline(always)]
-    pub(super) fn store(self, values: &mut [f32]) {
+    pub fn store(self, values: &mut [f32]) {
         match values.first_chunk_mut() {
             Some(whole) => *whole = self.0,
             None => values.copy_from_slice(&{ self.0 }[..values.len()]),
@@ -93,18 +95,3 @@ macro_rules! arithmetic {
     )*};
 }
 arithmetic!(Add add, Sub sub, Mul mul, Div div);
-
-/// Runs an `#[inline(always)]` closure with the processor's widest vectors. pulp takes closures itself, but through
-/// `FnOnce`, whose shim is not always inlined and then has no vectors.
-pub(crate) fn vectorised(work: impl FnMut()) {
-    struct Work<F>(F);
-    impl<F: FnMut()> pulp::WithSimd for Work<F> {
-        type Output = ();
-
-        #[inline(always)]
-        fn with_simd<S: pulp::Simd>(mut self, _: S) {
-            (self.0)();
-        }
-    }
-    pulp::Arch::new().dispatch(Work(work));
-}

@@ -10,7 +10,8 @@ use std::ops::{Deref, Range};
 use candle_core::{Device, Result, Shape, Storage, StorageRef, Tensor};
 
 pub(crate) use fused::{fuse, sum_rows};
-pub(crate) use lanes::vectorised;
+pub(crate) use lanes::{LANES, Lanes};
+pub(crate) use weightspill_model::vectorised;
 
 use crate::Error;
 

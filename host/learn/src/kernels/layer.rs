@@ -5,7 +5,7 @@ use weightspill_core::hyper::merge;
 use weightspill_model::graph::Finish;
 
 use super::tiles::Forward;
-use super::{Finisher, LEAST_WORK, Packed, Sliding, convolution, depthwise};
+use super::{Finisher, LEAST_WORK, Packed, Sliding, convolution, depthwise, winograd};
 
 /// A gradient in the weights is summed in at most this many parts, which together hold at most this many values.
 const MOST_PARTS: [usize; 2] = [16, 1 << 22];
@@ -25,7 +25,9 @@ impl Layer {
     /// How many images are worth a thread.
     fn least_images(&self) -> usize {
         let depth = self.sliding.patch_len() / if self.is_depthwise { self.outputs } else { 1 };
-        LEAST_WORK.div_ceil(self.result_len() * depth)
+        // Small images share the reading of large weights.
+        let windows = if winograd::applies(self) { 384 } else { 1 };
+        LEAST_WORK.div_ceil(self.result_len() * depth).max(windows / self.sliding.starts.len())
     }
 
     pub fn forward(&self, packed: &Packed, finish: &Finish, images: &[f32]) -> Vec<f32> {
@@ -34,6 +36,9 @@ impl Layer {
             (vec![0.0; images.len() / sliding.image_len() * self.result_len()], self.least_images());
         let parts = images.par_chunks(each * sliding.image_len()).zip(results.par_chunks_mut(each * self.result_len()));
         parts.for_each(|(images, results)| {
+            if !packed.places.is_empty() {
+                return winograd::forward(self, &packed.places, finisher, images, results);
+            }
             let weights = &packed.values;
             packed.run(Forward {
                 sliding,
@@ -51,7 +56,11 @@ impl Layer {
 
     pub fn image_gradient(&self, weights: &[f32], slopes: &[f32]) -> Vec<f32> {
         if let Some((reversed, weights)) = convolution::reversed(self, weights) {
-            return reversed.forward(&Packed::floats(&weights, &vec![0.0; reversed.outputs]), &Finish::NONE, slopes);
+            return reversed.forward(
+                &Packed::of(&reversed, &weights, &vec![0.0; reversed.outputs], &Finish::NONE),
+                &Finish::NONE,
+                slopes,
+            );
         }
         let (sliding, each) = (&self.sliding, self.least_images());
         let mut found = vec![0.0; slopes.len() / self.result_len() * sliding.image_len()];
@@ -65,10 +74,13 @@ impl Layer {
     pub fn weight_gradient(&self, count: usize, images: &[f32], slopes: &[f32]) -> Vec<f32> {
         let (sliding, parts) = (&self.sliding, (MOST_PARTS[1] / count).clamp(2, MOST_PARTS[0]));
         let each = self.least_images().max((images.len() / sliding.image_len()).div_ceil(parts));
-        let kernel = if self.is_depthwise { depthwise::weight_gradient } else { convolution::weight_gradient };
         let of_part = |(images, slopes)| {
             let mut sums = vec![0.0; count];
-            kernel(sliding, images, slopes, &mut sums);
+            match self.is_depthwise {
+                true => depthwise::weight_gradient(sliding, images, slopes, &mut sums),
+                false if winograd::applies(self) => winograd::weight_gradient(self, images, slopes, &mut sums),
+                false => convolution::weight_gradient(sliding, images, slopes, &mut sums),
+            }
             sums
         };
         let parts = images.par_chunks(each * sliding.image_len()).zip(slopes.par_chunks(each * self.result_len()));

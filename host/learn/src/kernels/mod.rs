@@ -10,6 +10,7 @@ mod packed;
 mod pool;
 mod sliding;
 mod tiles;
+mod winograd;
 
 pub(crate) use finish::Finisher;
 pub(crate) use layer::Layer;

@@ -49,6 +49,10 @@ impl Sliding {
         self.runs.iter().flat_map(|&run| (run..run + self.run).step_by(self.channels)).collect()
     }
 
+    pub fn is_padded(&self) -> bool {
+        self.window.padding != [[0; 2]; 2]
+    }
+
     /// Room for a padded image, all `fill`.
     pub fn canvas(&self, fill: f32) -> Vec<f32> {
         let [height, width] = self.window.padded(self.image);
@@ -66,7 +70,7 @@ impl Sliding {
     /// The image with its padding, which is left in `canvas` from image to image.
     #[inline(always)]
     pub fn pad<'a>(&self, image: &'a [f32], canvas: &'a mut [f32]) -> &'a [f32] {
-        if image.len() == canvas.len() {
+        if !self.is_padded() {
             return image;
         }
         for (place, line) in self.lines().zip(image.chunks_exact(self.image[1] * self.channels)) {

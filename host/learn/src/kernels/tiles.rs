@@ -84,7 +84,8 @@ impl Forward<'_> {
         to_float: impl Fn(S::f32s) -> S::f32s,
     ) {
         let Self { sliding, outputs, .. } = self;
-        let (tile, taps, mut canvas) = (VECTORS * S::F32_LANES, sliding.taps(), sliding.canvas(self.padding));
+        let (tile, taps) = (VECTORS * S::F32_LANES, if self.is_depthwise { sliding.taps() } else { Vec::new() });
+        let mut canvas = if sliding.is_padded() { sliding.canvas(self.padding) } else { Vec::new() };
         let packed = S::as_simd_f32s(self.packed).0.as_chunks::<VECTORS>().0;
         let tiles = packed.chunks_exact(packed.len() / outputs.div_ceil(tile));
         let each_result = self.results.chunks_exact_mut(sliding.starts.len() * outputs);

@@ -17,9 +17,15 @@ pub(crate) fn pack(graph: &Graph, layer: &Node, precision: Precision) -> Packed 
     while matches!(source.op, Op::Reshape | Op::Transpose(_) | Op::Pad(_)) && source.finish == Finish::NONE {
         source = &graph.nodes[source.inputs[0]];
     }
-    match (&source.finish.quantise, &weights.steps) {
-        (Some(inputs), Some(steps)) if precision == Precision::Device && !matches!(layer.op, Op::Depthwise(_)) => {
+    match (&source.finish.quantise, &weights.steps, &layer.op) {
+        (Some(inputs), Some(steps), _) if precision == Precision::Device && !matches!(layer.op, Op::Depthwise(_)) => {
             Packed::quantised(inputs, [&weights.values, steps, &biases.values], channels)
+        }
+        (.., &Op::Convolution(window)) => {
+            let (images, outputs) = (&graph.nodes[layer.inputs[0]].shape, biases.values.len());
+            let sliding = Sliding::new(window, [images[1], images[2]], channels);
+            let finish = if precision == Precision::Device { &layer.finish } else { &Finish::NONE };
+            Packed::of(&Layer { sliding, is_depthwise: false, outputs }, &weights.values, &biases.values, finish)
         }
         _ => Packed::floats(&weights.values, &biases.values),
     }
@@ -77,9 +83,10 @@ impl Call<'_> {
         };
         let layer = Layer { sliding: self.sliding(window, channels * times), is_depthwise, outputs };
         let forward = |packed: &Packed| layer.forward(packed, self.finish, &Values::of(&images));
-        let results = self
-            .packed
-            .map_or_else(|| forward(&Packed::floats(&Values::of(&weights), &Values::of(&self.inputs[2]))), forward);
+        let results = self.packed.map_or_else(
+            || forward(&Packed::of(&layer, &Values::of(&weights), &Values::of(&self.inputs[2]), self.finish)),
+            forward,
+        );
         Ok(Done::new(backend.tensor(results, ((),))?, move |slopes| {
             let slopes = slopes.reshape(((), outputs))?;
             let in_images = || {

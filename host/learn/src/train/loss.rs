@@ -5,7 +5,7 @@ use weightspill_model::graph::Graph;
 
 use crate::operators::log_softmax;
 
-/// Each is a mean over the rows.
+/// Each is a mean over the rows. Their order is part of a checkpoint's key, so a new one goes last.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Loss {
