@@ -10,6 +10,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.tools import flatbuffer_utils
 from liblinear import liblinearutil
 from libsvm import svmutil
 from safetensors.numpy import load_file
@@ -166,3 +167,21 @@ def test_bare_weights_keep_their_types_and_lose_their_settings(tmp_path):
     out, _ = harden(tmp_path, FIXTURES / "softmax.safetensors", FIXTURES / "three.csv", "--decimals", "1")
     for key, plain in load_file(FIXTURES / "softmax.safetensors").items():
         assert np.allclose(load_file(out)[key], plain.round(1))
+
+
+def test_a_dead_unit_whose_bias_fills_its_integers_is_tuned_and_written_back(tmp_path):
+    """The converter gives such a unit the least scale at which its bias fits, and its weights round to nothing."""
+    model = flatbuffer_utils.read_model(str(NETWORKS / "digits_dense.tflite"))
+    graph = model.subgraphs[0]
+    weights, biases = next(own.inputs[1:3] for own in graph.operators if len(own.inputs) == 3)
+    for index, kind, row in [(weights, "i1", [1]), (biases, "<i4", [-(2**30)])]:
+        tensor = graph.tensors[index]
+        values = np.array(model.buffers[tensor.buffer].data).view(kind).reshape(tensor.shape)
+        values[0], tensor.quantization.scale = row[0], np.array(tensor.quantization.scale)
+        tensor.quantization.scale[0] *= 1e-5
+        model.buffers[tensor.buffer].data = values.ravel().view("u1")
+    flatbuffer_utils.write_model(model, str(tmp_path / "dead.tflite"))
+    flags = ["--input-scale", "1/16", "--defence", "past", "--lambda", "1e-4", "--epochs", "1"]
+    out, _ = harden(tmp_path, tmp_path / "dead.tflite", NETWORKS / "digits.npz", *flags)
+    rows = np.load(NETWORKS / "digits.npz")
+    assert (in_litert(out, rows["x"] / 16).reshape(len(rows["y"]), -1).argmax(axis=1) == rows["y"]).mean() > 0.8

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 use weightspill_core::model::Kernel;
-use weightspill_model::{Body, InputKind, Model, Task, Written, WrittenKind};
+use weightspill_model::{Body, InputKind, Model, Written, WrittenKind};
 
 use crate::{Check, Finding, Verdict};
 
@@ -101,10 +101,8 @@ fn in_model(model: &Model) -> Vec<Written> {
             found.push(WrittenKind::Vocabulary.says(format!("the {} categories of {name}", categories.len())));
         }
     }
-    if let Task::Classes(classes) = &model.task
-        && classes.iter().any(|class| class.parse::<f64>().is_err())
-    {
-        found.push(WrittenKind::Vocabulary.says(format!("the names of {} classes", classes.len())));
+    if model.names_its_classes() {
+        found.push(WrittenKind::Vocabulary.says(format!("the names of {} classes", model.class_count())));
     }
     let (scaled, filled) = (
         model.features.scaled().len(),

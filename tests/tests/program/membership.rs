@@ -171,6 +171,16 @@ fn held_out_columns_in_another_order_are_read_by_their_names() {
 }
 
 #[test]
+fn non_members_that_the_model_fits_better_never_let_it_resist() {
+    let mut random = weightspill_core::Random::new(4);
+    let mut draw = |centre: f64| Vec::from_iter((0..4000).map(|_| centre + random.normal::<f64>()));
+    let (members, alike, easier) = (draw(3.0), draw(3.0), draw(3.5));
+    assert_eq!(of_scores(&members, &alike, &[])["verdict"], "resisted");
+    let finding = of_scores(&members, &easier, &[]);
+    assert!(finding["verdict"] == "inconclusive" && finding["summary"].to_string().contains("better"), "{finding:#}");
+}
+
+#[test]
 fn a_guard_limits_the_devices_attacker_alone() {
     let own = Overfitted::new();
     let finding = own.attacked([&own.train, &own.holdout], &["--expose", "label"]);

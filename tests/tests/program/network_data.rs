@@ -102,3 +102,26 @@ fn windows_overlap_by_their_stride_and_stay_within_a_recording() {
         &["36 values", "--window"],
     );
 }
+
+#[test]
+fn labels_in_another_order_are_named_with_the_order_to_give() {
+    let (folder, [pixels, labels]) = (Folder::new(), digits());
+    let header = (0..64).map(|pixel| format!("p{pixel},")).collect::<String>() + "label\n";
+    // In sorted order, three of the ten are out of place.
+    let names = ["c", "a", "b", "d", "e", "f", "g", "h", "i", "j"];
+    let line = |(pixels, &label): (&[u8], &u8)| {
+        pixels.iter().map(|pixel| format!("{pixel},")).collect::<String>() + names[usize::from(label)] + "\n"
+    };
+    let data = folder.write("digits.csv", header + &pixels.chunks(64).zip(&labels).map(line).collect::<String>());
+    let audit = ["audit", MODEL, "--input-scale", "1/16", "--train", &data, "--only", "disclosure"];
+    let doubt = json(&audit)["train"]["doubt"].to_string();
+    assert!(doubt.contains(&format!("--classes {}", names.join(","))), "{doubt}");
+    let mended = json(&[&audit[..], &["--classes", &names.join(",")]].concat());
+    assert_eq!(mended["train"]["doubt"], Value::Null);
+    assert!(!mended["findings"].to_string().contains("10 classes"), "the file names none: {mended:#}");
+}
+
+#[test]
+fn a_log_with_no_window_is_told_which_to_give() {
+    assert_refused(&["audit", "networks/signal_float.tflite", "--train", "networks/log.csv"], &["--window "]);
+}

@@ -1,5 +1,6 @@
 //! Whether the data given belongs to the model: its score, and its means against the model's scaler.
 
+mod class_order;
 mod moments;
 mod scaler;
 mod scaling;
@@ -51,11 +52,13 @@ impl DataFit {
     pub fn of_holdout(model: &Model, data: &Dataset) -> Result<Self> {
         let scores = model.can_run().then(|| evaluate(Faer, model, data, Outputs::Scores)).transpose()?;
         let score = scores.as_ref().map(|scores| Score::of_scores(model, data, scores));
-        let doubt = score.as_ref().filter(|score| score.is_near_chance()).map(|score| {
+        let poor = |score: &Score| {
             better_scaling(model, data).unwrap_or_else(|| {
                 format!("the model does not clearly beat chance on these rows ({score}); check the label column, the order of its classes (--classes), the column order and the units")
             })
-        });
+        };
+        let doubt = scores.as_ref().and_then(|scores| class_order::other_order(model, data, scores));
+        let doubt = doubt.or_else(|| score.as_ref().filter(|score| score.is_near_chance()).map(poor));
         let recoded = match (&data.labels, &model.task) {
             (Labels::Classes(labels), Task::Classes(classes)) if labels != classes => Some(
                 labels

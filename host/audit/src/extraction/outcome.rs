@@ -6,6 +6,7 @@ use weightspill_core::extract::{Access, Ending, Reading};
 use weightspill_model::graph::Graph;
 
 use super::{Agreement, Distilled, Failure, Measures, Stolen};
+use crate::statistics::wilson;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -57,9 +58,7 @@ impl Agreement {
 
     /// The upper end of the share's 95% interval, by Wilson's formula.
     pub fn most(&self) -> f64 {
-        let (rows, z) = (self.rows as f64, 1.96);
-        let spread = z * (self.share * (1.0 - self.share) / rows + z * z / (4.0 * rows * rows)).sqrt();
-        (self.share + z * z / (2.0 * rows) + spread) / (1.0 + z * z / rows)
+        wilson(self.share, self.rows as f64, 1.96)
     }
 }
 
@@ -136,7 +135,7 @@ impl Extraction {
             _ if self.exact => format!("an exact copy{constant} ({shape})"),
             Some(Agreement { share, majority, .. }) => {
                 format!(
-                    "a copy ({shape}) that agrees on {:.1}% of the real rows, where one constant answer does on {:.1}%",
+                    "a copy ({shape}) that agrees on {:.1}% of the real rows (a constant answer: {:.1}%)",
                     100.0 * share,
                     100.0 * majority
                 )

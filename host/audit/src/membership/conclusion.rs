@@ -86,7 +86,14 @@ pub fn conclude(details: &Details, lines: Lines, faults: &[String]) -> (Verdict,
     let unlike =
         details.target.zip(details.shadows.as_ref()).and_then(|(target, own)| mismatch(target, own.performance));
     let shifted = details.shift.filter(|shift| shift.is_clear).map(|_| "the two sets differ by themselves".to_owned());
-    if let Some(fault) = faults.first().cloned().or(unlike).or(shifted) {
+    // A difference that favours the non-members would hide a leak of the same size.
+    let is_reversed = |Attack { name, figures, .. }: &Attack| {
+        name == "loss" && figures.auc_high < 0.5 && figures.auc < 1.0 - lines.auc
+    };
+    let reversed = details.attacks.iter().any(is_reversed).then(|| {
+        "the model fits --holdout better than --train, so the two differ, perhaps in their mix of classes".to_owned()
+    });
+    if let Some(fault) = faults.first().cloned().or(unlike).or(shifted).or(reversed) {
         return (
             Verdict::Inconclusive,
             format!("{fault}. As it stands, {}", said(2)),

@@ -6,6 +6,7 @@ use serde::Serialize;
 use super::attacks::Attacker;
 use super::{Figures, Records, Shift, Signal};
 use crate::percent;
+use crate::statistics::Spread;
 
 #[derive(Debug, Default, Serialize, JsonSchema)]
 #[schemars(rename = "MembershipDetails")]
@@ -68,10 +69,10 @@ impl Performance {
     /// Of some models, each with its answers and its members.
     pub fn of<'a>(models: impl Iterator<Item = (&'a [Signal], &'a [bool])>, records: &Records) -> Self {
         let targets = || records.rows().flat_map(|row| records.sets[0].targets(row));
-        let variance = records.class_count().is_none().then(|| {
-            let mean = targets().sum::<f64>() / targets().count() as f64;
-            (targets().map(|target| (target - mean).powi(2)).sum::<f64>() / targets().count() as f64).max(1e-100)
-        });
+        let variance = records
+            .class_count()
+            .is_none()
+            .then(|| Spread::of(targets().map(|&own| [own]), 1).variances[0].max(1e-100));
         let mut sums = [[0.0; 2]; 2];
         for (signal, &is_member) in models.flat_map(|(signals, is_member)| signals.iter().zip(is_member)) {
             let [sum, count] = &mut sums[usize::from(!is_member)];

@@ -6,7 +6,7 @@ use weightspill_core::algebra::{add_scaled, dot};
 
 use super::Records;
 use super::measure::auc_interval;
-use crate::statistics::{Roc, SIDE, Units};
+use crate::statistics::{Roc, SIDE, Spread, Units};
 
 /// The most numbers that are read of each set.
 const MOST_NUMBERS: usize = 1 << 22;
@@ -23,20 +23,6 @@ pub struct Shift {
     pub is_clear: bool,
 }
 
-/// The mean and the variance of each place.
-fn moments(rows: impl Iterator<Item = Vec<f64>>, width: usize) -> ([Vec<f64>; 2], f64) {
-    let (mut means, mut squares, mut count) = (vec![0.0; width], vec![0.0; width], 0.0);
-    for row in rows {
-        count += 1.0;
-        for ((mean, square), value) in means.iter_mut().zip(&mut squares).zip(row) {
-            let step = value - *mean;
-            *mean += step / count;
-            *square += step * (value - *mean);
-        }
-    }
-    ([means, squares.iter().map(|square| square / count).collect()], count)
-}
-
 /// A diagonal discriminant on each value, its square and the class. `None` where a half has too few rows.
 pub fn measure(records: &Records) -> Option<Shift> {
     let classes = records.class_count().unwrap_or(0);
@@ -49,9 +35,9 @@ pub fn measure(records: &Records) -> Option<Shift> {
     let (learnt, scored) = ([0, 1].map(|side| part(side, false)), [0, 1].map(|side| part(side, true)));
     learnt.iter().chain(&scored).all(|own| own.len() >= 5).then_some(())?;
     let values = |&record: &usize| {
-        records.row(record)[..width].iter().map(|&value| if value.is_nan() { 0.0 } else { value }).collect()
+        records.row(record)[..width].iter().map(|&value| if value.is_nan() { 0.0 } else { value }).collect::<Vec<f64>>()
     };
-    let ([centres, variances], _) = moments(learnt.iter().flatten().map(values), width);
+    let Spread { means: centres, variances, .. } = Spread::of(learnt.iter().flatten().map(values), width);
     let factors: Vec<f64> = variances.iter().map(|variance| variance.sqrt().max(1e-100).recip()).collect();
     let features = |record: &usize| {
         let mut own: Vec<f64> = values(record);
@@ -62,13 +48,14 @@ pub fn measure(records: &Records) -> Option<Shift> {
         own.extend((0..classes).map(|class| f64::from(class == records.classes[*record])));
         own
     };
-    let [(inside, members), (outside, others)] =
-        learnt.map(|own| moments(own.iter().map(features), 2 * width + classes));
+    let [inside, outside] = learnt.map(|own| Spread::of(own.iter().map(features), 2 * width + classes));
     let weight = |place: usize| {
-        let (gap, variance) =
-            (inside[0][place] - outside[0][place], inside[1][place].midpoint(outside[1][place]) + 1e-3);
+        let (gap, variance) = (
+            inside.means[place] - outside.means[place],
+            inside.variances[place].midpoint(outside.variances[place]) + 1e-3,
+        );
         // A gap that chance would give counts for little, or many such would drown a real one.
-        let evidence = gap * gap / (variance * (members.recip() + others.recip()));
+        let evidence = gap * gap / (variance * (inside.count.recip() + outside.count.recip()));
         gap / variance * evidence.powi(2) / (evidence.powi(2) + 80.0)
     };
     let weights: Vec<f64> = (0..2 * width + classes).map(weight).collect();

@@ -42,11 +42,11 @@ pub fn examine<'a>(sets: [&'a Dataset; 2], reference: Option<&Dataset>, are_answ
         faults
             .push(format!("{} of --holdout are also in --train, and were left out", named(&leave_out(1, &is_shared))));
     } else if !shared.is_empty() {
-        notes.push(format!("{} of --holdout are also in --train, as often as training rows repeat.", named(&shared)));
+        notes.push(format!("--train also has {} of --holdout, about as many as repeat within it.", named(&shared)));
     }
 
-    let used: HashSet<u64> = reference.iter().flat_map(|rows| rows.fingerprints()).collect();
-    let consulted = leave_out(1, &|row| used.contains(&fingerprints[1][row]));
+    let consulted =
+        reference.map(Dataset::holds).map_or(Vec::new(), |holds| leave_out(1, &|row| holds(fingerprints[1][row])));
     if !consulted.is_empty() {
         notes.push(format!("{} of --holdout are the defence's reference rows, and were left out.", named(&consulted)));
     }

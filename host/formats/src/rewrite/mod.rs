@@ -83,7 +83,7 @@ impl Original {
     pub fn changed(&self, model: &Model, change: &Change, strip: Strip) -> std::result::Result<Model, String> {
         let mut written = self.rewrite(model, change, strip).map_err(|problem| problem.to_string())?.found.model?;
         written.widen(model.inputs.len());
-        Ok(Model { task: model.task.clone(), ..written })
+        Ok(Model { task: model.task.clone(), are_classes_given: model.are_classes_given, ..written })
     }
 
     /// `model` is what it was read as.

@@ -91,6 +91,33 @@ fn new_scales(tensor: &Tensor, element: Element, values: &[f64]) -> Vec<f32> {
     scales.into_iter().zip(&tensor.scales).map(chosen).collect()
 }
 
+fn is_whole(tensor: &Tensor, element: Element) -> bool {
+    !tensor.data.is_empty()
+        && tensor.data.len() == tensor.shape.iter().fold(element.size(), |bytes, &size| bytes.saturating_mul(size))
+}
+
+/// What a tensor of integers stands for.
+fn real_values(tensor: &Tensor) -> Option<Vec<f64>> {
+    let numbers = tensor.element.filter(|&element| is_whole(tensor, element))?.decode_all(tensor.data)?;
+    let real = Constant::new("", tensor.shape.clone(), numbers).dequantised(
+        &tensor.scales,
+        &tensor.zeros,
+        tensor.scaled_axis,
+    )?;
+    Some(real.values.iter().map(|&value| value.into()).collect())
+}
+
+/// Raises the new `scales` of some weights until their biases fit 32 bits. A unit that decay has killed has weights near
+/// zero and a bias that is not.
+fn make_room(scales: &mut [f32], weights: &Tensor, biases: &Tensor, editor: &Editor) {
+    let Some(real) = real_values(biases).filter(|_| biases.scales.len() == scales.len()) else { return };
+    for (output, bias) in editor.edited(&real).unwrap_or(real).into_iter().enumerate() {
+        let own = output % scales.len();
+        let least = bias.abs() as f32 / biases.scales[own] * weights.scales[own] / (1 << 30) as f32;
+        scales[own] = scales[own].max(least);
+    }
+}
+
 pub(crate) fn rewrite(original: &[u8], editor: &Editor, strip: Strip) -> Result<Vec<u8>> {
     let (buffer, mut out) = (Buffer::new(original), Patched { original, bytes: original.to_vec() });
     let (file, root) = (schema::read(&buffer)?, buffer.table(0)?);
@@ -106,29 +133,20 @@ pub(crate) fn rewrite(original: &[u8], editor: &Editor, strip: Strip) -> Result<
     // Weights come first, since a bias's scale is its input's times theirs.
     let mut stored: Vec<_> =
         graph.tensors.iter().enumerate().filter_map(|(index, tensor)| Some((index, tensor, tensor.element?))).collect();
-    stored.retain(|(_, tensor, element)| {
-        !tensor.data.is_empty()
-            && tensor.data.len()
-                == element.size() * tensor.shape.iter().fold(1usize, |count, &size| count.saturating_mul(size))
-    });
+    stored.retain(|(_, tensor, element)| is_whole(tensor, *element));
     stored.sort_by_key(|(.., element)| element.size());
     for (index, tensor, element) in stored {
-        let numbers = element.decode_all(tensor.data).unwrap_or_default();
         if let Element::Float(_) = element {
+            let numbers = element.decode_all(tensor.data).unwrap_or_default();
             editor.edited(&numbers).into_iter().for_each(|values| out.write(tensor.data, &element.encode(&values)));
             continue;
         }
-        let Some(real) = Constant::new("", tensor.shape.clone(), numbers).dequantised(
-            &tensor.scales,
-            &tensor.zeros,
-            tensor.scaled_axis,
-        ) else {
-            continue;
-        };
-        let real: Vec<f64> = real.values.iter().map(|&value| value.into()).collect();
+        let Some(real) = real_values(tensor) else { continue };
         let Some(values) = editor.edited(&real).or((scales[index] != tensor.scales).then_some(real)) else { continue };
         for inputs in layers.iter().filter(|inputs| inputs.get(1) == Some(&(index as i32)) && element.size() == 1) {
+            let biases = inputs.get(2).and_then(|&biases| graph.tensors.get(biases as usize));
             scales[index] = new_scales(tensor, element, &values);
+            biases.into_iter().for_each(|biases| make_room(&mut scales[index], tensor, biases, editor));
             let ratios: Vec<f32> = scales[index].iter().zip(&tensor.scales).map(|(new, old)| new / old).collect();
             let biases = inputs.get(2).and_then(|&biases| scales.get_mut(biases as usize));
             biases.into_iter().flatten().zip(ratios.iter().cycle()).for_each(|(scale, ratio)| *scale *= ratio);
