@@ -66,6 +66,12 @@ pub trait Algebra<T: Real>: Copy + Sync {
             solve_lower(factor, row);
         }
     }
+
+    /// Replaces each value `x` with `exp(factor · x)`.
+    #[inline]
+    fn exponentiate(self, factor: T, values: &mut [T]) {
+        values.iter_mut().for_each(|value| *value = (factor * *value).exp());
+    }
 }
 
 /// The provided methods of [`Algebra`], as a chip runs them.

@@ -32,7 +32,7 @@ const DISPERSION_TOTALS: usize = 2;
 impl<T, A> LinearFold<'_, T, A> {
     /// [`Fold::totals_len`] and [`Fold::scratch_per_row`] for a model of this size.
     pub const fn memory(loss: Loss, inputs: usize, outputs: usize, second_order: bool) -> (usize, usize) {
-        let (width, pairs) = (inputs + 1, loss.pair_count(outputs));
+        let (width, pairs) = (inputs + 1, if second_order { loss.pair_count(outputs) } else { outputs });
         let (blocks, scaled_rows) = if second_order { (pairs * width * width, 2 * width) } else { (0, 0) };
         (outputs * width + DISPERSION_TOTALS + blocks, outputs + pairs + scaled_rows)
     }
@@ -79,16 +79,16 @@ impl<'a, T: Real, A: Algebra<T>> LinearFold<'a, T, A> {
 
     fn add_part(&self, part: Block<T>, totals: &mut [T], scratch: &mut [T]) -> Result<()> {
         let (rows, outputs, width) = (part.features.rows(), self.model.outputs(), self.model.inputs() + 1);
-        let pairs = self.loss.loss.pair_count(outputs);
+        let pairs = if self.second_order { self.loss.loss.pair_count(outputs) } else { outputs };
         let ([gradient, sums], blocks) = carve(totals, [self.parameter_count(), DISPERSION_TOTALS])?;
         let ([slopes, curvatures], scratch) = carve(scratch, [rows * outputs, rows * pairs])?;
         self.model.scores(self.algebra, part.features, slopes)?;
         let derivatives = slopes.chunks_exact_mut(outputs).zip(curvatures.chunks_exact_mut(pairs));
         for (row, (slopes, curvatures)) in derivatives.enumerate() {
-            self.loss.differentiate(slopes, part.targets.row(row), part.weight(row), curvatures)?;
-            slopes.iter().for_each(|&slope| sums[0] += slope * slope);
+            self.loss.differentiate(self.algebra, slopes, part.targets.row(row), part.weight(row), curvatures)?;
+            sums[0] = slopes.iter().fold(sums[0], |sum, &slope| sum + slope * slope);
             // Off the diagonal, curvatures are negative.
-            curvatures.iter().for_each(|&curvature| sums[1] += curvature.max(T::zero()));
+            sums[1] = curvatures.iter().fold(sums[1], |sum, &own| sum + if own > T::zero() { own } else { T::zero() });
         }
         match self.form {
             Form::Primal => self.model.add_gradient(self.algebra, part.features, slopes, gradient),

@@ -1,3 +1,4 @@
+use crate::algebra::{Algebra, scale};
 use crate::error::require_shape;
 use crate::{Error, Real, Result};
 
@@ -81,10 +82,12 @@ impl<T: Real> RowLoss<'_, T> {
     }
 
     /// One row's loss.
-    pub fn value(&self, scores: &[T], targets: &[T], weight: T) -> Result<T> {
+    pub fn value(&self, algebra: impl Algebra<T>, scores: &[T], targets: &[T], weight: T) -> Result<T> {
         let (zero, one, half) = (T::zero(), T::one(), T::of(0.5));
-        let largest = scores.iter().fold(T::neg_infinity(), |largest, &score| largest.max(score));
-        let ln_total = largest + scores.iter().fold(zero, |total, &score| total + (score - largest).exp()).ln();
+        if self.loss == Loss::Softmax {
+            let (class, class_weight) = self.class(targets, scores.len())?;
+            return Ok((ln_sum_exp(algebra, scores) - scores[class]) * weight * class_weight);
+        }
         scores.iter().enumerate().try_fold(zero, |sum, (output, &score)| {
             let (target, class_weight) = self.target(targets, output, scores.len())?;
             let short = (one - target * score).max(zero);
@@ -92,18 +95,31 @@ impl<T: Real> RowLoss<'_, T> {
                 Loss::Squared => half * (score - target) * (score - target),
                 Loss::Hinge => short,
                 Loss::SquaredHinge => short * short,
-                Loss::Logistic => (-target * score).max(zero) + (one + (-score.abs()).exp()).ln(),
-                Loss::Softmax => target.max(zero) * (ln_total - score),
+                Loss::Logistic | Loss::Softmax => (-target * score).max(zero) + (one + (-score.abs()).exp()).ln(),
             };
             Ok(sum + own * weight * class_weight)
         })
     }
 
+    /// Under softmax, a row's class and its weight.
+    fn class(&self, targets: &[T], outputs: usize) -> Result<(usize, T)> {
+        let (_, weight) = self.target(targets, 0, outputs)?;
+        Ok((targets[0].to_usize().filter(|&class| class < outputs).ok_or(Error::Shape)?, weight))
+    }
+
     /// Replaces a row's scores with the loss's derivatives in them, and writes the [`Loss::pair_count`] second ones.
-    pub fn differentiate(&self, scores: &mut [T], targets: &[T], weight: T, curvatures: &mut [T]) -> Result<()> {
+    /// Given room for just one a score, it writes each score's own.
+    pub fn differentiate(
+        &self,
+        algebra: impl Algebra<T>,
+        scores: &mut [T],
+        targets: &[T],
+        weight: T,
+        curvatures: &mut [T],
+    ) -> Result<()> {
         let (zero, one, outputs) = (T::zero(), T::one(), scores.len());
         if self.loss == Loss::Softmax {
-            return self.differentiate_softmax(scores, targets, weight, curvatures);
+            return self.differentiate_softmax(algebra, scores, targets, weight, curvatures);
         }
         for (output, (score, curvature)) in scores.iter_mut().zip(curvatures).enumerate() {
             let (target, class_weight) = self.target(targets, output, outputs)?;
@@ -123,19 +139,47 @@ impl<T: Real> RowLoss<'_, T> {
         Ok(())
     }
 
-    fn differentiate_softmax(&self, scores: &mut [T], targets: &[T], weight: T, curvatures: &mut [T]) -> Result<()> {
-        let outputs = scores.len();
-        let largest = scores.iter().fold(T::neg_infinity(), |largest, &score| largest.max(score));
-        scores.iter_mut().for_each(|score| *score = (*score - largest).exp());
-        let total = scores.iter().fold(T::zero(), |total, &score| total + score);
+    fn differentiate_softmax(
+        &self,
+        algebra: impl Algebra<T>,
+        scores: &mut [T],
+        targets: &[T],
+        weight: T,
+        curvatures: &mut [T],
+    ) -> Result<()> {
+        let (outputs, (class, class_weight)) = (scores.len(), self.class(targets, scores.len())?);
+        let (weight, total) = (weight * class_weight, exponentiate_below(algebra, largest(scores), scores));
         scores.iter_mut().for_each(|score| *score /= total);
-        let weight = weight * self.target(targets, 0, outputs)?.1;
-        for (curvature, (k, l)) in curvatures.iter_mut().zip(self.loss.pairs(outputs)) {
-            *curvature = weight * scores[k] * (if k == l { T::one() } else { T::zero() } - scores[l]);
+        if curvatures.len() == outputs {
+            curvatures.iter_mut().zip(&*scores).for_each(|(own, &share)| *own = weight * share * (T::one() - share));
+        } else {
+            for (curvature, (k, l)) in curvatures.iter_mut().zip(self.loss.pairs(outputs)) {
+                *curvature = weight * scores[k] * (if k == l { T::one() } else { T::zero() } - scores[l]);
+            }
         }
-        for (output, score) in scores.iter_mut().enumerate() {
-            *score = weight * (*score - self.target(targets, output, outputs)?.0.max(T::zero()));
-        }
+        scores[class] -= T::one();
+        scale(scores, weight);
         Ok(())
     }
+}
+
+fn largest<T: Real>(scores: &[T]) -> T {
+    scores.iter().fold(T::neg_infinity(), |largest, &score| if score > largest { score } else { largest })
+}
+
+/// Replaces each score with `exp(score - top)`, and gives their sum.
+fn exponentiate_below<T: Real>(algebra: impl Algebra<T>, top: T, scores: &mut [T]) -> T {
+    scores.iter_mut().for_each(|score| *score -= top);
+    algebra.exponentiate(T::one(), scores);
+    scores.iter().fold(T::zero(), |total, &score| total + score)
+}
+
+/// `ln Σ exp(score)`, a few scores at a time on the stack.
+fn ln_sum_exp<T: Real>(algebra: impl Algebra<T>, scores: &[T]) -> T {
+    let (top, mut copy) = (largest(scores), [T::zero(); 16]);
+    let add = |total: T, part: &[T]| {
+        copy[..part.len()].copy_from_slice(part);
+        total + exponentiate_below(algebra, top, &mut copy[..part.len()])
+    };
+    top + scores.chunks(16).fold(T::zero(), add).ln()
 }

@@ -1,4 +1,4 @@
-use super::{Block, Fold, Loss, RowLoss};
+use super::{Block, Fold, RowLoss};
 use crate::algebra::Algebra;
 use crate::model::{Activation, Dense};
 use crate::scratch::carve;
@@ -28,8 +28,8 @@ impl<'a, T: Real, A: Algebra<T>> NetworkFold<'a, T, A> {
     }
 
     /// [`Fold::scratch_per_row`] for a network of these widths.
-    pub const fn memory(loss: Loss, widths: &[usize]) -> usize {
-        2 * Dense::<T>::units(widths) + loss.pair_count(widths[widths.len() - 1])
+    pub const fn memory(widths: &[usize]) -> usize {
+        2 * Dense::<T>::units(widths) + widths[widths.len() - 1]
     }
 }
 
@@ -39,7 +39,7 @@ impl<T: Real, A: Algebra<T>> Fold<T> for NetworkFold<'_, T, A> {
     }
 
     fn scratch_per_row(&self) -> usize {
-        Self::memory(self.loss.loss, self.widths)
+        Self::memory(self.widths)
     }
 
     fn add(&self, block: Block<T>, totals: &mut [T], scratch: &mut [T]) -> Result<()> {
@@ -49,7 +49,13 @@ impl<T: Real, A: Algebra<T>> Fold<T> for NetworkFold<'_, T, A> {
                 carve(scratch, [part.features.rows() * Dense::<T>::units(self.widths); 2])?;
             let scores = self.network.forward(self.algebra, part.features, units)?;
             for (row, scores) in scores.chunks_exact_mut(self.widths[self.widths.len() - 1]).enumerate() {
-                self.loss.differentiate(scores, part.targets.row(row), part.weight(row), curvatures)?;
+                self.loss.differentiate(
+                    self.algebra,
+                    scores,
+                    part.targets.row(row),
+                    part.weight(row),
+                    &mut curvatures[..scores.len()],
+                )?;
             }
             self.network.add_gradient(self.algebra, part.features, units, spare, gradient)?;
         }

@@ -51,7 +51,7 @@ impl Kernel {
         out: &mut [T],
     ) -> Result<()> {
         self.arguments(algebra, rows, supports, out)?;
-        self.apply(out);
+        self.apply(algebra, out);
         Ok(())
     }
 
@@ -100,13 +100,13 @@ impl Kernel {
     }
 
     /// Turns [`Self::arguments`] into kernel values.
-    pub fn apply<T: Real>(self, arguments: &mut [T]) {
+    pub fn apply<T: Real>(self, algebra: impl Algebra<T>, arguments: &mut [T]) {
         fn map<T: Real>(values: &mut [T], function: impl Fn(T) -> T) {
             values.iter_mut().for_each(|value| *value = function(*value));
         }
         match self {
             Self::Linear => {}
-            Self::Rbf { gamma } | Self::Laplacian { gamma } => map(arguments, |x| (T::of(-gamma) * x).exp()),
+            Self::Rbf { gamma } | Self::Laplacian { gamma } => algebra.exponentiate(T::of(-gamma), arguments),
             Self::Poly { gamma, coef0, degree } => {
                 map(arguments, |x| (T::of(gamma) * x + T::of(coef0)).powi(degree.into()));
             }

@@ -48,7 +48,7 @@ impl<'a, T: Real> Linear<'a, T> {
     }
 
     /// Adds to `gradient`, laid out as the parameters, what rows with these derivatives in the scores give.
-    pub(crate) fn add_gradient(&self, algebra: impl Algebra<T>, features: Matrix<T>, slopes: &[T], gradient: &mut [T]) {
+    pub fn add_gradient(&self, algebra: impl Algebra<T>, features: Matrix<T>, slopes: &[T], gradient: &mut [T]) {
         let (slopes, width) = (Matrix::new(slopes, self.outputs()), self.inputs() + 1);
         algebra.add_outer(gradient, width, slopes, features);
         for row in slopes.each_row() {

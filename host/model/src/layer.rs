@@ -1,3 +1,5 @@
+use std::sync::OnceLock;
+
 use weightspill_core::Matrix;
 use weightspill_core::model::Linear;
 
@@ -8,7 +10,8 @@ use crate::Storage;
 pub struct Layer {
     inputs: usize,
     parameters: Vec<f64>,
-    storage: Storage,
+    /// Found when it is first wanted, since solvers make many layers and never ask.
+    storage: OnceLock<Storage>,
 }
 
 impl Layer {
@@ -20,18 +23,12 @@ impl Layer {
         }
         let rows = weights.chunks_exact(inputs).zip(intercepts);
         let parameters = rows.flat_map(|(weights, intercept)| weights.iter().chain([intercept])).copied().collect();
-        Some(Self { inputs, parameters, storage: Storage::detect(Matrix::new(weights, inputs), intercepts) })
+        Some(Self { inputs, parameters, storage: OnceLock::new() })
     }
 
     /// From parameters in its own layout.
     pub fn of_parameters(parameters: &[f64], inputs: usize) -> Self {
-        let all = Matrix::new(parameters, inputs + 1);
-        let intercepts: Vec<f64> = all.each_row().map(|row| row[inputs]).collect();
-        Self {
-            inputs,
-            parameters: parameters.to_vec(),
-            storage: Storage::detect(all.take_columns(0..inputs), &intercepts),
-        }
+        Self { inputs, parameters: parameters.to_vec(), storage: OnceLock::new() }
     }
 
     pub fn inputs(&self) -> usize {
@@ -47,7 +44,7 @@ impl Layer {
     }
 
     pub fn storage(&self) -> &Storage {
-        &self.storage
+        self.storage.get_or_init(|| Storage::detect(self.linear().weights(), &Vec::from_iter(self.intercepts())))
     }
 
     pub fn linear(&self) -> Linear<'_, f64> {
@@ -60,7 +57,7 @@ impl Layer {
 
     /// The spacing of the grid at each parameter. With `exact_extremes`, see [`Storage::keeps_extremes`].
     pub fn steps(&self, exact_extremes: bool) -> Vec<f64> {
-        self.storage.steps(Matrix::new(&self.parameters, self.inputs + 1), exact_extremes)
+        self.storage().steps(Matrix::new(&self.parameters, self.inputs + 1), exact_extremes)
     }
 
     /// A layer whose input `j` is the sum of this one's `i` with `destination(i) == j`.
@@ -72,6 +69,6 @@ impl Layer {
             }
             new[inputs] = old[self.inputs];
         }
-        Self { inputs, parameters, storage: self.storage.clone() }
+        Self { inputs, parameters, storage: self.storage().clone().into() }
     }
 }

@@ -12,6 +12,7 @@ mod model;
 pub mod progress;
 mod storage;
 mod table;
+mod vectors;
 mod written;
 
 pub use bind::{
@@ -24,5 +25,6 @@ pub use layer::Layer;
 pub use model::{Body, Input, InputKind, KernelMachine, Model, Network, Task};
 pub use storage::Storage;
 pub use table::{Cell, Segment, Table};
+pub use vectors::vectorised;
 pub use weightspill_core::model::Link;
 pub use written::{Written, WrittenKind};

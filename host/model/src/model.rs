@@ -1,5 +1,6 @@
 use rayon::prelude::*;
 use weightspill_core::algebra::{Algebra, first_largest};
+use weightspill_core::hyper::merge;
 use weightspill_core::model::{Activation, Dense, Kernel, Link};
 use weightspill_core::{Error, Matrix, Result};
 
@@ -19,6 +20,8 @@ pub struct Model {
     pub outputs: Formulas,
     pub link: Link,
     pub task: Task,
+    /// Whether the user named its classes, and not its file.
+    pub are_classes_given: bool,
     /// The constant feature whose weight is the intercept, where the file has one.
     pub intercept_feature: Option<f64>,
     /// How `outputs` differ from the runtime's, if they do.
@@ -98,6 +101,25 @@ impl Network {
 impl KernelMachine {
     pub fn supports(&self) -> Matrix<'_, f64> {
         Matrix::new(&self.supports, self.supports.len() / self.layer.inputs())
+    }
+
+    /// The scores for some rows, from as many support vectors at a time as keep their kernel values in cache.
+    fn scores(&self, algebra: impl Algebra<f64>, rows: Matrix<f64>) -> Result<Vec<f64>> {
+        let (supports, tile) = (self.supports(), ((1 << 14) / rows.rows().max(1)).max(64));
+        let mut scores = Vec::from_iter(self.layer.intercepts()).repeat(rows.rows());
+        let (mut values, mut part) = (Vec::new(), scores.clone());
+        for first in (0..supports.rows()).step_by(tile) {
+            let own = first..supports.rows().min(first + tile);
+            values.resize(rows.rows() * own.len(), 0.0);
+            self.kernel.values(algebra, rows, supports.take_rows(own.clone()), &mut values)?;
+            algebra.dot_rows(
+                &mut part,
+                Matrix::new(&values, own.len()),
+                self.layer.linear().weights().take_columns(own),
+            );
+            merge(&mut scores, &part);
+        }
+        Ok(scores)
     }
 
     /// For each score, the classes that a positive and a negative one stand for; the latter if it is just one.
@@ -196,6 +218,9 @@ impl Body {
 
     /// The scores for rows of `width` features.
     pub fn scores(&self, algebra: impl Algebra<f64>, features: Vec<f64>, width: usize) -> Result<Vec<f64>> {
+        if let Self::Kernel(machine) = self {
+            return machine.scores(algebra, Matrix::new(&features, width));
+        }
         let (layer, inputs) = (self.last_layer()?, self.last_inputs(algebra, features, width)?);
         let inputs = Matrix::new(&inputs, layer.inputs());
         let mut scores = vec![0.0; inputs.rows() * layer.outputs()];
@@ -220,6 +245,7 @@ impl Model {
             body,
             link: Link::None,
             task,
+            are_classes_given: false,
             intercept_feature: None,
             output_note: None,
         }
@@ -246,6 +272,12 @@ impl Model {
     /// Those of one row; a list has one.
     pub fn axes(&self) -> Vec<usize> {
         if self.input_shape.is_empty() { vec![self.inputs.len()] } else { self.input_shape.clone() }
+    }
+
+    /// Whether its file has words for its classes.
+    pub fn names_its_classes(&self) -> bool {
+        let has_words = |classes: &[String]| classes.iter().any(|class| class.parse::<f64>().is_err());
+        !self.are_classes_given && matches!(&self.task, Task::Classes(classes) if has_words(classes))
     }
 
     pub fn numbered_classes(&self) -> Vec<String> {

@@ -7,6 +7,7 @@ use faer::traits::RealField;
 use faer::{Accum, MatMut, MatRef, Par};
 use weightspill_core::algebra::Algebra;
 use weightspill_core::{Error, Matrix, Real, Result};
+use weightspill_model::vectorised;
 
 /// The core's algebra on `faer`, which picks vector instructions at run time.
 ///
@@ -14,7 +15,7 @@ use weightspill_core::{Error, Matrix, Real, Result};
 #[derive(Clone, Copy, Debug)]
 pub struct Faer;
 
-fn view<T>(matrix: Matrix<'_, T>) -> MatRef<'_, T> {
+pub(crate) fn view<T>(matrix: Matrix<'_, T>) -> MatRef<'_, T> {
     let (values, stride) = matrix.layout();
     MatRef::from_column_major_slice_with_stride(values, matrix.columns(), matrix.rows(), stride).transpose()
 }
@@ -69,6 +70,46 @@ impl<T: Real + RealField> Algebra<T> for Faer {
         let count = rows.len() / size;
         solve_lower_triangular_in_place(view(factor), view_mut(rows, count, size, size).transpose_mut(), Par::Seq);
     }
+
+    fn exponentiate(self, factor: T, values: &mut [T]) {
+        vectorised(
+            #[inline(always)]
+            || {
+                for value in &mut *values {
+                    *value = T::of(exp((factor * *value).widen()));
+                }
+            },
+        );
+    }
+}
+
+/// `exp` with no branch or table, so that a loop over it runs on vectors. It is within 2 units in the last place from
+/// -708 to 709, and zero or infinite beyond.
+#[inline(always)]
+fn exp(x: f64) -> f64 {
+    /// Adding this leaves a small number rounded in the float's lowest bits.
+    const ROUNDER: f64 = 6_755_399_441_055_744.0;
+    /// `ln 2` in two parts, the first short enough that its product with a power is exact.
+    const LN_2: [f64; 2] = [0.693_147_180_369_123_8, 1.908_214_929_270_587_7e-10];
+    let rounded = x * std::f64::consts::LOG2_E + ROUNDER;
+    let rest = (x - (rounded - ROUNDER) * LN_2[0]) - (rounded - ROUNDER) * LN_2[1];
+    let (square, term) =
+        (rest * rest, |factorial: f64, next: f64| factorial.recip() + rest * (factorial * next).recip());
+    let fourth = square * square;
+    let low = term(2.0, 3.0) + square * term(24.0, 5.0);
+    let middle = term(720.0, 7.0) + square * term(40_320.0, 9.0);
+    let high = term(3_628_800.0, 11.0) + square * term(479_001_600.0, 13.0);
+    let series = 1.0 + (rest + square * (low + fourth * (middle + fourth * high)));
+    let value = series * f64::from_bits(rounded.to_bits().wrapping_add(1023) << 52);
+    let value = if x < -708.0 { 0.0 } else { value };
+    if x > 709.0 { f64::INFINITY } else { value }
+}
+
+/// The upper triangle of the inner products of some rows.
+pub(crate) fn gram(out: &mut [f64], rows: MatRef<'_, f64>) {
+    let (size, whole) = (rows.nrows(), BlockStructure::Rectangular);
+    let (out, lower) = (MatMut::from_column_major_slice_mut(out, size, size), BlockStructure::TriangularLower);
+    triangular::matmul(out, lower, Accum::Replace, rows, whole, rows.transpose(), whole, 1.0, Par::Seq);
 }
 
 /// Replaces a lower triangle with its Cholesky factor.

@@ -73,12 +73,12 @@ impl Problem<'_> {
         Ok(gradient)
     }
 
-    /// For each row and score, the loss's first and second derivatives. The second are not for softmax.
+    /// For each row and score, the loss's first and second derivatives.
     pub fn derivatives(&self, mut scores: Vec<f64>) -> Result<[Vec<f64>; 2]> {
         let mut curvatures = vec![0.0; scores.len()];
         let each = scores.chunks_exact_mut(self.outputs).zip(curvatures.chunks_exact_mut(self.outputs));
         for (row, (scores, curvatures)) in each.enumerate() {
-            self.loss.differentiate(scores, self.rows.targets.row(row), self.rows.weight(row), curvatures)?;
+            self.loss.differentiate(Faer, scores, self.rows.targets.row(row), self.rows.weight(row), curvatures)?;
         }
         Ok([scores, curvatures])
     }

@@ -118,7 +118,7 @@ impl Trainer {
             (RowLoss { class_weights: &[], ..self.problem(sample, [0.0; 2], &[]).loss }, body.classifier());
         let own = |(row, scores)| match self.pairwise {
             true => Ok(f64::from(class_of(scores) != sample.targets[row] as usize)),
-            false => loss.value(scores, rows.targets.row(row), rows.weight(row)),
+            false => loss.value(Faer, scores, rows.targets.row(row), rows.weight(row)),
         };
         Ok(scores.chunks_exact(self.outputs).enumerate().map(own).sum::<weightspill_core::Result<f64>>()?
             / sample.rows() as f64)

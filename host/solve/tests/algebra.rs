@@ -29,4 +29,21 @@ proptest! {
             prop_assert!((fast - portable).abs() < 1e-9 * (1.0 + portable.abs()));
         }
     }
+
+    #[test]
+    fn exponentials_are_the_standard_librarys(values in vec(-708.0..708.0f64, 1..300), factor in -1.0..1.0f64) {
+        let mut found = values.clone();
+        Faer.exponentiate(factor, &mut found);
+        for (found, value) in found.into_iter().zip(values) {
+            prop_assert!((found / (factor * value).exp() - 1.0).abs() <= 2.0 * f64::EPSILON);
+        }
+    }
+}
+
+#[test]
+fn exponentials_keep_their_ends() {
+    let mut values = [f64::NEG_INFINITY, -1e300, -746.0, 0.0, 710.0, f64::INFINITY, f64::NAN];
+    Faer.exponentiate(1.0, &mut values);
+    assert_eq!(values[..6], [0.0, 0.0, 0.0, 1.0, f64::INFINITY, f64::INFINITY]);
+    assert!(values[6].is_nan());
 }

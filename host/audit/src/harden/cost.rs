@@ -60,7 +60,9 @@ impl Quality {
         let each = || scores.chunks_exact(outputs).zip(targets());
         let entropy = RowLoss::classification(if model.link == Link::Softmax { Loss::Softmax } else { Loss::Logistic });
         let total = (model.link != Link::None).then(|| {
-            each().map(|(scores, target)| entropy.value(scores, target, 1.0)).sum::<weightspill_core::Result<f64>>()
+            each()
+                .map(|(scores, target)| entropy.value(Faer, scores, target, 1.0))
+                .sum::<weightspill_core::Result<f64>>()
         });
         let hits = each().filter(|(scores, target)| class_of(scores) == target[0] as usize).count();
         Ok(Self { loss: total.transpose()?.map(|total| total / rows), accuracy: Some(hits as f64 / rows) })

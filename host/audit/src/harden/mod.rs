@@ -42,6 +42,9 @@ const DECOYS: [([f64; 2], f64); 2] = [([1.0 / 40.0, 1.0 / 2.5], 0.7), ([2.5, 6.0
 /// A decoy that costs too much or is seen through is drawn again, up to this many times in all.
 const DRAWS: usize = 8;
 
+/// Past this [`Request::fit_work`], a search ends at a decoy that resists, which no other defence would be chosen over.
+pub const MOST_FOR_EVERY_TRIAL: usize = 1_000_000_000;
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug, thiserror::Error)]
@@ -106,6 +109,16 @@ pub struct Request<'a> {
     pub seed: u64,
     /// The model as its file reads once this change is written to it, or why it cannot be.
     pub write: &'a dyn Fn(&Change) -> std::result::Result<Model, String>,
+}
+
+impl Request<'_> {
+    /// About how many multiplications it takes to fit the model again.
+    pub fn fit_work(&self) -> usize {
+        let rows = self.train.map_or(0, |train| train.data.rows());
+        let weights = self.model.body.tensors().iter().map(|tensor| tensor.values.len()).sum();
+        let size = if let Body::Kernel(_) = self.model.body { rows } else { weights };
+        rows.saturating_mul(size * size)
+    }
 }
 
 pub struct Hardening {
@@ -229,13 +242,23 @@ pub fn harden(request: &Request) -> Result<Hardening> {
     }
     let (mut trials, mut left_out) = (Vec::new(), Vec::new());
     let is_measurable = request.train.is_some() || request.holdout.is_some();
-    for defence in weights.into_iter().filter(|_| bench.truth.is_some()) {
-        match is_measurable.then(|| try_defence(&bench, defence, false)) {
+    // Each defence draws from a sequence of its own, so their order changes no result.
+    for defence in weights.into_iter().rev().filter(|_| bench.truth.is_some()) {
+        let is_unbeatable = |trial: &Trial| trial.defence == Defence::Decoy && trial.verdict == Some(Verdict::Resisted);
+        match is_measurable.then(|| {
+            match request.fit_work() > MOST_FOR_EVERY_TRIAL && trials.iter().any(is_unbeatable) {
+                true => {
+                    Err(Error::Inapplicable("the decoy resists, and a model of this size is slow to attack".into()))
+                }
+                false => try_defence(&bench, defence, false),
+            }
+        }) {
             None => left_out.push((defence, "its cost cannot be measured without --train or --holdout".to_owned())),
             Some(Err(Error::Inapplicable(reason))) => left_out.push((defence, reason)),
-            Some(tried) => trials.extend(tried?),
+            Some(tried) => drop(trials.splice(0..0, tried?)),
         }
     }
+    left_out.reverse();
     let chosen = best(&trials, request.max_loss)
         .filter(|&place| trials[place].is_within(request.max_loss) && trials[place].helps());
     Ok(Hardening { before, trials, chosen, left_out })

@@ -137,7 +137,13 @@ fn svm_form(
     let scores = model.scores(Faer, data)?;
     let mut slopes = scores.clone();
     for (slopes, row) in slopes.chunks_exact_mut(outputs).zip(data.rows_from(0)) {
-        criterion.row_loss().differentiate(slopes, data.targets(row), data.weight(row), &mut vec![0.0; outputs])?;
+        criterion.row_loss().differentiate(
+            Faer,
+            slopes,
+            data.targets(row),
+            data.weight(row),
+            &mut vec![0.0; outputs],
+        )?;
     }
     let by_output: Vec<f64> =
         (0..outputs).flat_map(|output| slopes.iter().skip(output).step_by(outputs).copied()).collect();

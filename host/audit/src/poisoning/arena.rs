@@ -6,7 +6,7 @@ use weightspill_model::{Labels, Layer};
 use weightspill_solve::{Faer, Sample, Trainer};
 
 use super::{Error, Result};
-use crate::statistics::ranges;
+use crate::statistics::{Spread, ranges};
 
 /// The attack is steered by as many training rows, and trusted ones, as take this many multiplications to score.
 const STEERING_NUMBERS: usize = 1 << 21;
@@ -103,6 +103,11 @@ impl Arena {
         })
     }
 
+    /// The multiplications that score the rows which steer the attack.
+    pub(super) fn work(&self) -> usize {
+        self.steering.features.len() * self.trainer.outputs
+    }
+
     /// The added rows of poison that make up this share of all rows.
     pub fn count(&self, share: f64) -> usize {
         ((share * self.train.rows() as f64 / (1.0 - share)).round() as usize).max(1)
@@ -139,12 +144,8 @@ impl Arena {
             let each = scores.chunks_exact(outputs).zip(&rows.targets);
             return Ok(each.map(|(own, &class)| f64::from(class_of(own, 0.0) != class as usize)).collect());
         }
-        let means: Vec<f64> = (0..outputs)
-            .map(|own| rows.targets[own..].iter().step_by(outputs).sum::<f64>() / rows.rows() as f64)
-            .collect();
+        let variance: f64 = Spread::of(rows.targets.chunks_exact(outputs), outputs).variances.iter().sum();
         let squares = |own: &[f64], targets: &[f64]| weightspill_core::algebra::distance(own, targets).powi(2);
-        let variance = rows.targets.chunks_exact(outputs).map(|targets| squares(&means, targets)).sum::<f64>()
-            / rows.rows() as f64;
         let each = scores.chunks_exact(outputs).zip(rows.targets.chunks_exact(outputs));
         Ok(each.map(|(own, targets)| squares(own, targets) / variance.max(1e-100)).collect())
     }
@@ -155,13 +156,9 @@ impl Arena {
 
     /// A strength that barely acts, and one under which the fit suffers, by the features' variances.
     pub fn strengths(&self) -> [f64; 2] {
-        let (rows, count) = (&self.steering, self.steering.rows() as f64);
-        let variance = |place: usize| {
-            let column = || rows.features[place..].iter().step_by(rows.width);
-            let mean = column().sum::<f64>() / count;
-            column().map(|value| (value - mean).powi(2)).sum::<f64>() / count
-        };
-        let mut variances: Vec<f64> = (0..rows.width).map(variance).filter(|&own| own > 0.0).collect();
+        let rows = &self.steering;
+        let mut variances = Spread::of(rows.block().features.each_row(), rows.width).variances;
+        variances.retain(|&own| own > 0.0);
         variances.sort_by(f64::total_cmp);
         let mean = variances.iter().sum::<f64>() / rows.width as f64;
         let curvature = if self.trainer.loss == Loss::Squared { 1.0 } else { 0.25 };

@@ -105,8 +105,10 @@ impl Attack<'_> {
         Ok(Curve { name: "learnt", points: from.par_iter().map(point).collect::<Result<_>>()? })
     }
 
-    pub fn flipping(&self, counts: &[usize], strength: f64) -> Result<Curve> {
-        let points = [&[0], counts].concat().into_par_iter().map(|count| self.arena.flipped(count, strength));
+    /// From the `clean` outcome, and at its strength.
+    pub fn flipping(&self, counts: &[usize], clean: &Outcome) -> Result<Curve> {
+        let flipped = counts.par_iter().map(|&count| self.arena.flipped(count, clean.strength));
+        let points = rayon::iter::once(Ok(clean.clone())).chain(flipped);
         Ok(Curve { name: "label flips", points: points.collect::<Result<_>>()? })
     }
 }

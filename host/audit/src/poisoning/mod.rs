@@ -24,6 +24,9 @@ use crate::{Check, Finding, Verdict, count, figure, percent};
 pub const DECAY_CAUTION: &str =
     "Stronger decay can make training samples easier to rebuild, so run the reconstruction check after the change.";
 
+/// Learning a strength takes three times as long as the attack, so past this [`Arena::work`] it is left to `poison`.
+const MOST_WORK_TO_LEARN: usize = 1 << 20;
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug, thiserror::Error)]
@@ -74,7 +77,7 @@ pub struct Details {
     /// The error that the poison adds at the shipped setting, with its 95% interval.
     pub rise: Option<[f64; 3]>,
     pub shipped: Option<Setting>,
-    /// The strength that was learnt against the attack.
+    /// The strength that was learnt against the attack, unless the problem is large.
     pub robust: Option<Setting>,
     /// The error where as many labels are flipped instead.
     pub flipped_error: Option<f64>,
@@ -164,13 +167,17 @@ fn attack(
     let arena = Arena::of_holdout(trainer, sample_of(model, train.data)?, &held_out, seed)?;
     let (attack, rows, [small, large]) = (Attack::new(&arena), arena.count(lines.share), arena.strengths());
     let own = attack.fixed("shipped", &[rows], strength)?;
-    let learnt = attack.learnt(&own.points[1..], [small.min(strength), large.max(strength)])?;
-    let (poisoned, flips) = (learnt.points[0].clone(), attack.flipping(&[rows], strength)?);
-    let robust = Curve { name: "robust", points: vec![arena.outcome(None, poisoned.strength)?, poisoned] };
+    let learn = || {
+        let poisoned = attack.learnt(&own.points[1..], [small.min(strength), large.max(strength)])?.points.remove(0);
+        Ok::<_, Error>(Curve { name: "robust", points: vec![arena.outcome(None, poisoned.strength)?, poisoned] })
+    };
+    let robust = (arena.work() <= MOST_WORK_TO_LEARN).then(learn).transpose()?;
+    let flips = attack.flipping(&[rows], &own.points[0])?;
     let groups: Vec<u64> =
         scored_rows(&held_out).iter().filter_map(|&row| holdout.data.groups.get(row)).copied().collect();
     let [low, estimate, high] = rise(&arena, &own.points[0], &own.points[1], &groups)?;
-    let [shipped, better] = [&own, &robust].map(|curve| Setting::new(&arena, &curve.points[0], &curve.points[1]));
+    let setting = |curve: &Curve| Setting::new(&arena, &curve.points[0], &curve.points[1]);
+    let (shipped, better) = (setting(&own), robust.as_ref().map(setting));
 
     let is_linear = model.body.layers().len() == 1;
     let framework = if is_linear { "scikit-learn" } else { "pytorch" };
@@ -185,16 +192,17 @@ fn attack(
         100.0 * low,
         100.0 * high,
     );
-    let cure = match robust.points[1].tuning_error < own.points[1].tuning_error
-        && better.poisoned_error < shipped.poisoned_error
-    {
-        true if robust.points[1].strength > strength => format!(
-            "Vet new rows, and train with {}: it has {}. {DECAY_CAUTION}",
-            better.named(framework),
-            better.errors()
-        ),
-        true => format!("Vet new rows, and train with {}: it has {}.", better.named(framework), better.errors()),
-        false => {
+    let cure = match robust.as_ref().map(|curve| &curve.points[1]).zip(better.as_ref()) {
+        None => {
+            "Vet new rows. At this size the check does not seek a better penalty; `weightspill poison` does.".to_owned()
+        }
+        Some((learnt, better))
+            if learnt.tuning_error < own.points[1].tuning_error && learnt.error < shipped.poisoned_error =>
+        {
+            let caution = if learnt.strength > strength { format!(" {DECAY_CAUTION}") } else { String::new() };
+            format!("Vet new rows, and train with {}: it has {}.{caution}", better.named(framework), better.errors())
+        }
+        Some((_, better)) => {
             format!("Vet new rows: the learnt penalty, {}, does no better. {DECAY_CAUTION}", better.named(framework))
         }
     };
@@ -210,12 +218,16 @@ fn attack(
         scored_rows: arena.scoring.rows(),
         rise: Some([low, estimate, high]),
         shipped: Some(shipped),
-        robust: Some(better),
+        robust: better,
         flipped_error: Some(flips.points[1].error),
     };
     let notes = (!is_linear)
         .then(|| "Only the last layer is trained again, and the poison is placed among its features.".to_owned());
-    let charts = vec![chart("Error under poisoning", &[own, robust, flips], !recovered.classifies)];
+    let charts = vec![chart(
+        "Error under poisoning",
+        &Vec::from_iter([own].into_iter().chain(robust).chain([flips])),
+        !recovered.classifies,
+    )];
     Ok(Finding { notes: Vec::from_iter(notes), charts, ..finding(verdict, summary, advice, details, lines) })
 }
 

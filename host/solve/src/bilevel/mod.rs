@@ -83,7 +83,8 @@ impl<'a> Bilevel<'a> {
             Method::Reverse { steps, rate } => {
                 let total: f64 = (0..sample.rows()).map(|row| problem.rows.weight(row)).sum();
                 let mut path = vec![Point::new(problem, vec![0.0; problem.size()])?];
-                let stride = rate.map_or_else(|| largest_curvature(&path[0]).recip(), |rate| rate / total);
+                let stride =
+                    rate.map_or_else(|| largest_curvature(&path[0]).map(f64::recip), |rate| Ok(rate / total))?;
                 for step in 0..steps {
                     let mut next = path[step].parameters.clone();
                     add_scaled(&mut next, -stride, &path[step].gradient());
@@ -92,7 +93,7 @@ impl<'a> Bilevel<'a> {
                 let (mut found, mut back) = outer(&path[steps].parameters)?;
                 for point in path[..steps].iter().rev() {
                     point.add_mixed(&mut found, &back, -stride);
-                    let bent = point.bend(&back);
+                    let bent = point.bend(&back)?;
                     add_scaled(&mut back, -stride, &bent);
                 }
                 if found.goal.is_finite() { Ok(found) } else { Err(Error::NoConvergence) }
@@ -102,12 +103,12 @@ impl<'a> Bilevel<'a> {
 }
 
 /// The Hessian's largest eigenvalue, by the power method. Each of our losses is most curved at zero, or nearly.
-fn largest_curvature(point: &Point) -> f64 {
+fn largest_curvature(point: &Point) -> Result<f64> {
     let mut direction = point.gradient();
     for _ in 0..12 {
         let length = norm(&direction).max(1e-150);
         scale(&mut direction, length.recip());
-        direction = point.bend(&direction);
+        direction = point.bend(&direction)?;
     }
-    norm(&direction)
+    Ok(norm(&direction))
 }

@@ -11,6 +11,7 @@ use weightspill_core::algebra::{Algebra, add_scaled, dot, scale};
 use weightspill_core::hyper::Role;
 
 use super::point::{Point, scores};
+use crate::algebra::{gram, view};
 use crate::descent::search_line;
 use crate::problem::{Cholesky, Problem};
 use crate::{Error, Faer, Result};
@@ -46,14 +47,14 @@ impl Preconditioner {
         problem.require_factorable(size, "rows or features")?;
         let mut square = vec![0.0; size * size];
         if count < width {
-            Faer.dot_rows(&mut square, matrix, matrix);
+            gram(&mut square, view(matrix));
         } else {
-            Faer.add_outer(&mut square, size, matrix, matrix);
+            gram(&mut square, view(matrix).transpose());
         }
         let factor = Cholesky::of_part(Matrix::new(&square, size), &Vec::from_iter(0..size), |_| strength)?;
         // An iteration takes four products with a vector, each several times slower than its share of one with a matrix.
         let price =
-            size * size * count.max(width) / (24 * problem.rows.features.rows() * width * problem.outputs.div_ceil(4));
+            size * size * count.max(width) / (40 * problem.rows.features.rows() * width * problem.outputs.div_ceil(4));
         Ok(Self { factor, rows: (count < width).then_some(rows), width, strength, price: price + 2 })
     }
 
@@ -112,7 +113,7 @@ impl Newton {
             if !is_stale && self.spent > 2 * preconditioner.price {
                 return self.solve(point, wanted, tolerance);
             }
-            let bent = point.bend(&direction);
+            let bent = point.bend(&direction)?;
             let share = size / dot(&direction, &bent);
             // Rounding has then left nothing to gain.
             if !(share.is_finite() && share > 0.0) {
@@ -143,7 +144,7 @@ impl Newton {
         for _ in 0..MOST_STEPS {
             let gradient = point.gradient();
             let step = self.solve(&point, &gradient, ROUGHLY)?;
-            let (fall, changes) = (dot(&step, &gradient), scores(&problem, &step));
+            let (fall, changes) = (dot(&step, &gradient), scores(&problem, &step)?);
             if !(fall + value).is_finite() {
                 break;
             }

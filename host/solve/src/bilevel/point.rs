@@ -1,8 +1,9 @@
 //! A linear model's objective at one set of parameters, with its first and second derivatives.
 
-use weightspill_core::algebra::{Algebra, add_scaled, dot};
+use weightspill_core::Real;
+use weightspill_core::algebra::{add_scaled, dot};
 use weightspill_core::hyper::{Loss, Role};
-use weightspill_core::{Matrix, Real};
+use weightspill_core::model::Linear;
 
 use super::Hypergradient;
 use crate::problem::Problem;
@@ -19,21 +20,15 @@ pub(super) struct Point<'a> {
 }
 
 /// Every row's scores under any parameters.
-pub(super) fn scores(problem: &Problem, parameters: &[f64]) -> Vec<f64> {
-    let (rows, inputs) = (problem.rows.features, problem.inputs());
-    let weights: Vec<f64> = parameters.chunks_exact(inputs + 1).flat_map(|own| &own[..inputs]).copied().collect();
-    let mut scores = vec![0.0; rows.rows() * problem.outputs];
-    Faer.dot_rows(&mut scores, rows, Matrix::new(&weights, inputs));
-    scores
-        .iter_mut()
-        .zip(parameters[inputs..].iter().step_by(inputs + 1).cycle())
-        .for_each(|(score, own)| *score += own);
-    scores
+pub(super) fn scores(problem: &Problem, parameters: &[f64]) -> Result<Vec<f64>> {
+    let mut scores = vec![0.0; problem.rows.features.rows() * problem.outputs];
+    Linear::new(parameters, problem.inputs())?.scores(Faer, problem.rows.features, &mut scores)?;
+    Ok(scores)
 }
 
 impl<'a> Point<'a> {
     pub fn new(problem: Problem<'a>, parameters: Vec<f64>) -> Result<Self> {
-        let scores = scores(&problem, &parameters);
+        let scores = scores(&problem, &parameters)?;
         Self::with_scores(problem, parameters, scores)
     }
 
@@ -57,28 +52,34 @@ impl<'a> Point<'a> {
 
     pub fn value(&self) -> Result<f64> {
         let Problem { rows, loss, outputs, .. } = self.problem;
-        let own = |(row, scores)| loss.value(scores, rows.targets.row(row), rows.weight(row));
+        let own = |(row, scores)| loss.value(Faer, scores, rows.targets.row(row), rows.weight(row));
         let losses = self.scores.chunks_exact(outputs).enumerate().map(own).sum::<weightspill_core::Result<f64>>()?;
         Ok(losses + 0.5 * self.penalised_dot(&self.parameters, &self.parameters))
     }
 
-    /// The gradient in the parameters, from that in the scores, plus the penalty's at `penalised`.
-    fn pull_back(&self, slopes: &[f64], penalised: &[f64]) -> Vec<f64> {
-        let (problem, width, mut found) = (&self.problem, self.problem.inputs() + 1, vec![0.0; penalised.len()]);
-        Faer.add_outer(&mut found, width, Matrix::new(slopes, problem.outputs), problem.rows.features);
-        for (output, own) in found.chunks_exact_mut(width).enumerate() {
-            own[width - 1] = slopes[output..].iter().step_by(problem.outputs).sum();
-        }
+    fn model(&self) -> Linear<'_, f64> {
+        Linear::new(&self.parameters, self.problem.inputs()).expect("it has scored the rows")
+    }
+
+    /// Adds the penalty's gradient at `penalised` to the loss's.
+    fn with_penalty(&self, mut found: Vec<f64>, penalised: &[f64]) -> Vec<f64> {
         for ((own, value), (role, [_, l2])) in
-            found.iter_mut().zip(penalised).zip(problem.roles().zip(problem.penalties()))
+            found.iter_mut().zip(penalised).zip(self.problem.roles().zip(self.problem.penalties()))
         {
             *own = if role == Role::Silent { 0.0 } else { *own + l2 * value };
         }
         found
     }
 
+    /// The gradient in the parameters, from that in the scores.
+    fn pull_back(&self, slopes: &[f64]) -> Vec<f64> {
+        let mut found = vec![0.0; self.parameters.len()];
+        self.model().add_gradient(Faer, self.problem.rows.features, slopes, &mut found);
+        self.with_penalty(found, &self.parameters)
+    }
+
     pub fn gradient(&self) -> Vec<f64> {
-        self.pull_back(&self.slopes, &self.parameters)
+        self.pull_back(&self.slopes)
     }
 
     /// [`super::Goal::Error`] as a sum over the rows, and its gradient.
@@ -114,7 +115,7 @@ impl<'a> Point<'a> {
                 slopes[row * outputs + output] = sign * (through_scale * margins[row] - pulls[row]);
             }
         }
-        (errors.iter().sum(), self.pull_back(&slopes, &self.parameters))
+        (errors.iter().sum(), self.pull_back(&slopes))
     }
 
     /// A row's curvatures and, under softmax, one over their sum; otherwise zero.
@@ -132,15 +133,25 @@ impl<'a> Point<'a> {
     /// Replaces a change in a row's scores with the change in its slopes.
     fn bend_row(&self, row: usize, change: &mut [f64]) {
         let (own, coupling) = self.curvatures(row);
-        let shared = coupling * own.iter().zip(&*change).map(|(one, change)| one * change).sum::<f64>();
+        let shared = coupling * dot(own, change);
         change.iter_mut().zip(own).for_each(|(change, one)| *change = one * (*change - shared));
     }
 
     /// The Hessian times a direction.
-    pub fn bend(&self, direction: &[f64]) -> Vec<f64> {
-        let mut changes = scores(&self.problem, direction);
-        changes.chunks_exact_mut(self.problem.outputs).enumerate().for_each(|(row, change)| self.bend_row(row, change));
-        self.pull_back(&changes, direction)
+    pub fn bend(&self, direction: &[f64]) -> Result<Vec<f64>> {
+        let (rows, outputs) = (self.problem.rows.features, self.problem.outputs);
+        let (along, mut found, mut changes) =
+            (Linear::new(direction, rows.columns())?, vec![0.0; direction.len()], Vec::new());
+        // A part stays in cache between its two products.
+        let size = ((1 << 15) / rows.columns().max(outputs)).max(16 * outputs.min(8));
+        for first in (0..rows.rows()).step_by(size) {
+            let part = rows.take_rows(first..first + size);
+            changes.resize(part.rows() * outputs, 0.0);
+            along.scores(Faer, part, &mut changes)?;
+            (first..).zip(changes.chunks_exact_mut(outputs)).for_each(|(row, change)| self.bend_row(row, change));
+            along.add_gradient(Faer, part, &changes, &mut found);
+        }
+        Ok(self.with_penalty(found, direction))
     }
 
     /// Adds `factor` times the gradients of `direction · ∇J`.

@@ -37,10 +37,8 @@ fn repeat(task: &Task, seed: u64, rounds: usize) -> Result<[Curve; 5]> {
     arena.bounds.fill(task.bounds);
     let (attack, small) = (Attack { rounds, ..Attack::new(&arena) }, f64::exp(-8.0));
     let validated = attack.fixed("cross-validated", &COUNTS, arena.cross_validated([small, f64::exp(1.0)])?)?;
-    let (learnt, flips) = (
-        attack.learnt(&validated.points, [small, task.large])?,
-        attack.flipping(&COUNTS, validated.points[0].strength)?,
-    );
+    let (learnt, flips) =
+        (attack.learnt(&validated.points, [small, task.large])?, attack.flipping(&COUNTS, &validated.points[0])?);
     Ok([attack.fixed("small", &COUNTS, small)?, attack.fixed("large", &COUNTS, task.large)?, validated, learnt, flips])
 }
 

@@ -115,7 +115,7 @@ impl<'a> Sample<'a> {
 
     fn gradient(&self, criterion: &Criterion, gamma: f64) -> Result<Vec<f64>> {
         let (layer, mut values) = (&self.machine.layer, self.arguments.clone());
-        self.machine.kernel.with_gamma(gamma).apply(&mut values);
+        self.machine.kernel.with_gamma(gamma).apply(Faer, &mut values);
         let targets = Matrix::new(&self.targets, self.targets.len() / self.supports.len());
         let rows = Block {
             features: Matrix::new(&values, layer.inputs()),

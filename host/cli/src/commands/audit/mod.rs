@@ -98,7 +98,7 @@ pub fn run(arguments: &Arguments, format: Format, seed: u64, backend: &Backend) 
         several(arguments, &policy, &files, seed, backend)?
     } else {
         let opened = match arguments.scores {
-            true => Opened::of_scores(arguments.data.columns_of_first()?),
+            true => Opened::of_scores(arguments.data.held_out_width()?),
             false => arguments.subject.open(seed)?,
         };
         inputs.extend(arguments.subject.paths(&opened));
@@ -149,6 +149,7 @@ fn several(
     if arguments.subject.device.device.is_some() {
         bail!("a device serves one model; name one file");
     }
+    arguments.data.share();
     let progress = Progress::start("files", files.len() as u64);
     let of_file = |file: &folder::File| {
         let audit_each = |models: Vec<_>| {

@@ -8,7 +8,7 @@ use weightspill_audit::{Check, Details, Finding, Verdict, disclosure, extraction
 use weightspill_formats::Strip;
 use weightspill_learn::Backend;
 use weightspill_learn::reconstruct::Plan;
-use weightspill_model::{Body, Change, Model};
+use weightspill_model::{Change, Model};
 
 use super::Arguments;
 use crate::data::Scored;
@@ -19,8 +19,6 @@ use crate::subject::{Opened, Origin};
 use crate::victim::Victim;
 
 const NEEDS_FILE: &str = "it needs the model's file";
-/// A report tries the defences where a fit takes fewer multiplications than this.
-const MOST_FOR_TRADE_OFF: usize = 1_000_000_000;
 
 /// What every check of one model shares.
 pub(super) struct Audited<'a> {
@@ -157,9 +155,6 @@ fn trade_off(
     options: &Options,
     seed: u64,
 ) -> Option<Chart> {
-    let weights = model.body.tensors().iter().map(|tensor| tensor.values.len()).sum();
-    let size = if let Body::Kernel(_) = model.body { train.data.rows() } else { weights };
-    (train.data.rows().saturating_mul(size * size) <= MOST_FOR_TRADE_OFF).then_some(())?;
     let original = source.original().ok()?;
     let write = |change: &Change| original.changed(model, change, Strip::Leaks);
     let (train, holdout, max_loss) = (Some(train.training()), holdout.map(|holdout| &holdout.data), harden::USUAL_LOSS);
@@ -176,5 +171,6 @@ fn trade_off(
         seed,
         write: &write,
     };
+    (request.fit_work() <= harden::MOST_FOR_EVERY_TRIAL).then_some(())?;
     Some(harden::trade_off(&harden::harden(&request).ok()?.trials, &request)).filter(|chart| !chart.series.is_empty())
 }

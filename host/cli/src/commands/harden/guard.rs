@@ -111,8 +111,13 @@ pub fn run(
         }
     };
     let plot = arguments.draw(&guard::trade_off(&tried, arguments.max_loss))?;
-    let (out, notes) =
-        (arguments.out.display().to_string(), vec![outcome, "Give the file to `device build` as --guard."]);
+    let (out, notes) = (
+        arguments.out.display().to_string(),
+        vec![
+            outcome,
+            "Give the file to `device build` as --guard, or its settings to `defend::Guarded` in your own firmware.",
+        ],
+    );
     let (version, max_loss) = (env!("CARGO_PKG_VERSION"), arguments.max_loss);
     output::print(
         &Swept {

@@ -110,9 +110,9 @@ pub fn run(
     let upbringing = arguments.shadows.read(model, &axes, &arguments.data, &train.data)?;
     let [reference, audited] = match upbringing.reference {
         Some(reference) => {
-            let used = std::collections::HashSet::<u64>::from_iter(reference.fingerprints());
-            let fresh = holdout.data.fingerprints().into_iter().enumerate().filter(|(_, own)| !used.contains(own));
-            [reference, holdout.data.select(&fresh.map(|(row, _)| row).collect::<Vec<_>>())]
+            let (is_used, rows) = (reference.holds(), holdout.data.fingerprints());
+            let fresh = holdout.data.select(&Vec::from_iter((0..rows.len()).filter(|&row| !is_used(rows[row]))));
+            [reference, fresh]
         }
         None => {
             notes.push(

@@ -85,6 +85,9 @@ pub fn run(
             Verdict::Resisted => "The weights already resist, so they were left as they are.".to_owned(),
             _ => "The attack recovered no strength, so no defence of the weights can be judged. That does not make them safe.".to_owned(),
         });
+        notes.push(
+            "Against copying there is --defence guard, and against membership inference --defence past.".to_owned(),
+        );
         let leaks = |found: &FoundModel| found.written.iter().filter(|written| written.kind.leaks()).count();
         if leaks(&original.rewrite(model, &Change::None, strip).map_err(|problem| named(&problem))?.found)
             < leaks(&found)

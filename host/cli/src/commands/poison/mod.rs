@@ -121,7 +121,7 @@ fn curves(
     if !is_alone {
         curves.push(attack.learnt(&curves[validated].points, [small, large])?);
     }
-    curves.push(attack.flipping(counts, strengths[0].1)?);
+    curves.push(attack.flipping(counts, &curves[0].points[0])?);
     Ok(curves)
 }
 
