@@ -71,6 +71,15 @@ def test_kernel_classifiers_reach_scipys_optimum(loss):
     assert distance(ours(W, TWO, loss, [[0, 0.3]], intercept="absent", **RBF)["scores"], root @ best.x) < 1e-5
 
 
+def test_an_svm_on_more_rows_than_are_settled_together_is_libsvms():
+    random = np.random.default_rng(1)
+    x = random.normal(size=(5000, 4))
+    y = np.sort((x[:, 0] * x[:, 1] + random.normal(size=5000) / 2 > 0) * 1)
+    x[:, 0] += y
+    found = ours(x, y, "hinge", [[0, 0.5]], **RBF, tolerance=1e-8)["scores"]
+    assert distance(found, scores(SVC(C=2, tol=1e-8, **RBF).fit(x, y), x)) < 1e-5
+
+
 def test_cross_validation_finds_the_strength_that_theory_gives():
     # For weights of variance 0.01 and noise of variance 1, ridge is best at their ratio.
     random = np.random.default_rng(0)

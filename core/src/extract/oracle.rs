@@ -20,8 +20,6 @@ pub enum Access {
 impl Access {
     /// Every kind.
     pub const ALL: [Self; 4] = [Self::Value, Self::Gradient, Self::GradientOnly, Self::Label];
-    /// Those that allow an exact copy.
-    pub const EXACT: [Self; 3] = [Self::Value, Self::Gradient, Self::GradientOnly];
 
     /// As flags and reports spell it.
     pub fn name(self) -> &'static str {
@@ -93,14 +91,17 @@ impl<T: Real> Interface<T> {
 
 /// Why a query got no answer. The oracle keeps any details.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, thiserror::Error)]
-#[allow(missing_docs, reason = "the messages say it")]
 pub enum Refusal {
+    /// The query budget is spent.
     #[error("the query budget is spent")]
     Budget,
+    /// That kind of answer is not offered.
     #[error("that kind of answer is not offered")]
     NotOffered,
+    /// An input is out of bounds.
     #[error("an input is out of bounds")]
     OutOfBounds,
+    /// The model could not answer.
     #[error("the model could not answer")]
     Failed,
 }

@@ -19,14 +19,18 @@ pub trait Equations<T> {
 
 /// The equations of a linear or kernel model.
 #[derive(Clone, Copy)]
-#[allow(missing_docs)]
 pub struct LinearEquations<'a, T, A> {
+    /// What computes the products.
     pub algebra: A,
+    /// The training rows.
     pub rows: &'a (dyn Rows<T> + Sync),
+    /// What each of them is charged.
     pub loss: RowLoss<'a, T>,
+    /// Which equations they are summed into.
     pub form: Form,
     /// Features, or support vectors.
     pub inputs: usize,
+    /// Scores.
     pub outputs: usize,
 }
 

@@ -6,10 +6,12 @@ pub(super) const UNBOUNDED: f64 = 1e200;
 
 /// A value with its 95% interval. `high` may be infinite.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[allow(missing_docs)]
 pub struct Range {
+    /// The likeliest value.
     pub estimate: f64,
+    /// The lower end.
     pub low: f64,
+    /// The upper end.
     pub high: f64,
 }
 

@@ -13,12 +13,16 @@ use crate::{Matrix, Real, Result};
 
 /// One score's equations: `|λ slope_j - inside_j - Σ β_i undecided_ij| ≤ λ slack_j + pad_j` for each `j`.
 #[derive(Clone, Copy, Debug)]
-#[allow(missing_docs)]
 pub struct Balance<'a> {
+    /// The penalty's derivative in each parameter, at `λ = 1`.
     pub slopes: &'a [f64],
+    /// The most by which storage can have moved each slope.
     pub slacks: &'a [f64],
+    /// Room for rounding in each sum over the rows; infinite where there is no equation.
     pub pads: &'a [f64],
+    /// `Σ y x`, over the rows that are surely inside the margin.
     pub inside: &'a [f64],
+    /// `y x`, for each row that may lie on the margin. Its `β` is from 0 to 1.
     pub undecided: Matrix<'a, f64>,
 }
 

@@ -92,10 +92,12 @@ pub enum FeatureMap {
 
 /// A training algorithm. The paper's fourteen are values of this type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[allow(missing_docs)]
 pub struct Objective {
+    /// What each row is charged.
     pub loss: Loss,
+    /// What the weights are charged.
     pub penalty: Penalty,
+    /// What the weights multiply.
     pub features: FeatureMap,
 }
 

@@ -35,9 +35,10 @@ pub enum Job {
 
 /// What a job computes in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[allow(missing_docs)]
 pub enum Precision {
+    /// Single precision, as a chip runs the closed form.
     F32,
+    /// Double precision.
     F64,
 }
 

@@ -19,12 +19,14 @@ const MOST: usize = 1024;
 
 /// A trained model with its rows, less their numbers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[allow(missing_docs)]
 pub struct Trained {
+    /// The loss, the penalty and the features.
     pub objective: Objective,
+    /// How training treated the intercepts.
     pub intercept: Intercept,
     /// The features, each hidden layer and the outputs.
     pub widths: heapless::Vec<usize, 6>,
+    /// Each hidden layer's.
     pub activations: heapless::Vec<Activation, 4>,
     /// The support vectors of a kernel model are its rows.
     pub kernel: Option<Kernel>,

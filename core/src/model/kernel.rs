@@ -4,18 +4,35 @@ use crate::{Matrix, Real, Result};
 
 /// A kernel function, with scikit-learn's parameters. A kernel model is a [`super::Linear`] one over its values.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-#[allow(missing_docs, reason = "the formulas name the fields")]
 pub enum Kernel {
     /// `x·s`
     Linear,
     /// `exp(-gamma |x - s|²)`
-    Rbf { gamma: f64 },
+    Rbf {
+        /// The scale, above zero.
+        gamma: f64,
+    },
     /// `exp(-gamma |x - s|₁)`
-    Laplacian { gamma: f64 },
+    Laplacian {
+        /// The scale, above zero.
+        gamma: f64,
+    },
     /// `(gamma x·s + coef0)^degree`
-    Poly { gamma: f64, coef0: f64, degree: u8 },
+    Poly {
+        /// The scale, above zero.
+        gamma: f64,
+        /// The offset.
+        coef0: f64,
+        /// The power.
+        degree: u8,
+    },
     /// `tanh(gamma x·s + coef0)`
-    Sigmoid { gamma: f64, coef0: f64 },
+    Sigmoid {
+        /// The scale, above zero.
+        gamma: f64,
+        /// The offset.
+        coef0: f64,
+    },
 }
 
 impl Kernel {

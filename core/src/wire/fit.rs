@@ -10,14 +10,18 @@ use crate::{Arena, Matrix, Result};
 
 /// How a linear model is taken to have been trained.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[allow(missing_docs)]
 pub struct Fit {
+    /// Features.
     pub inputs: u16,
+    /// Scores.
     pub outputs: u8,
+    /// What each row was charged.
     pub loss: Loss,
     /// Whether a row's target is one class index.
     pub classifies: bool,
+    /// What the weights were charged.
     pub penalty: Penalty,
+    /// How the intercepts were treated.
     pub intercept: Intercept,
 }
 

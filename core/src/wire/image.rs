@@ -17,11 +17,12 @@ use crate::{Arena, Error, Matrix, Result};
 
 /// All of an image but its numbers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[allow(missing_docs)]
 pub struct Header {
     /// What it is served behind at first.
     pub guard: Guard,
+    /// The secret of the guard's noise.
     pub key: NoiseKey,
+    /// The values in one query.
     pub inputs: u16,
     /// Whether each input is first moved and scaled.
     pub is_scaled: bool,
@@ -29,16 +30,20 @@ pub struct Header {
     pub is_quantised: bool,
     /// With its number of support vectors.
     pub kernel: Option<(Kernel, u16)>,
+    /// The layers, in order.
     pub stages: heapless::Vec<Stage, 12>,
+    /// What follows the last scores.
     pub link: Link,
 }
 
 /// One dense layer.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[allow(missing_docs)]
 pub struct Stage {
+    /// Its units.
     pub outputs: u16,
+    /// Whether its weights are `i8`, with a step for each unit.
     pub is_in_bytes: bool,
+    /// What follows it, unless it is the last.
     pub activation: Option<Activation>,
 }
 

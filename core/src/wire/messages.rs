@@ -65,24 +65,32 @@ pub enum Status {
 
 /// Why a command was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
-#[allow(missing_docs, reason = "the messages say it")]
 pub enum Fault {
+    /// A frame arrived corrupt or cut short.
     #[error("a frame arrived corrupt or cut short")]
     Corrupt,
+    /// A frame was longer than the device's buffer.
     #[error("a frame was longer than the device's buffer")]
     Oversized,
+    /// A frame held no known message, or one out of turn.
     #[error("a frame held no known message, or one out of turn")]
     Unknown,
+    /// A frame was of this other protocol version.
     #[error("a frame was of protocol version {0}")]
     Version(u8),
+    /// The firmware is locked.
     #[error("the firmware is locked: it only answers queries")]
     Locked,
+    /// The firmware was built without the estimators in double precision.
     #[error("the firmware was built without the estimators in double precision")]
     NoJobs,
+    /// The device has no model, or none that this can change.
     #[error("the device has no model, or none that this can change")]
     NoModel,
+    /// The device's guard refused.
     #[error("the device's guard refused: {0}")]
     Guard(Refusal),
+    /// The core refused the work.
     #[error("{0}")]
     Failed(#[from] Error),
 }
@@ -104,11 +112,14 @@ pub struct Description {
 
 /// An attack for the device itself to run, in `f32`.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[allow(missing_docs)]
 pub struct Recovery {
+    /// Whom it asks.
     pub victim: Victim,
+    /// Which attack.
     pub method: Method,
+    /// The attacker's choices.
     pub settings: Settings,
+    /// The most queries.
     pub budget: u64,
     /// The values of memory to give it. What an attack asks depends on that.
     pub memory: usize,
@@ -125,11 +136,14 @@ pub enum Victim {
 
 /// A [`crate::extract::Recovered`], less its numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[allow(missing_docs)]
 pub struct Summary {
+    /// Why the attack stopped.
     pub ending: Ending,
+    /// How the victim's outputs come from the copy's scores.
     pub reading: Reading,
+    /// As [`Recovered::check_error`].
     pub check_error: f32,
+    /// Those that it asked.
     pub queries: u64,
     /// The units of any first layer, and of the last.
     pub widths: (Option<usize>, usize),

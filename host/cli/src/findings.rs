@@ -52,9 +52,8 @@ fn of_hyperparameters(details: &hyperparameters::Details, summary: &str) -> Line
         lines.extend((!summary.contains(&values)).then_some((convention, values)));
     }
     for layer in &details.layers {
-        let (name, value) =
-            if summary.contains("pytorch") { ("weight_decay", &layer.weight_decay) } else { ("l2", &layer.l2) };
-        lines.push(("layer", format!("{name} {} in {:.60}", shown(value), layer.name)));
+        let (l2, decay) = (shown(&layer.l2), shown(&layer.weight_decay));
+        lines.push(("layer", format!("l2 {l2}, or weight_decay {decay}, in {:.60}", layer.name)));
     }
     if let Some(method) = details.method {
         let intercept = details.intercept.map_or(String::new(), |mode| format!("; intercept {mode}"));

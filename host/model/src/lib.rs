@@ -1,6 +1,7 @@
 //! Models and data sets as weightspill holds them, whatever file they came from. No parsers.
 
 mod bind;
+mod body;
 mod change;
 pub mod checkpoint;
 mod dataset;
@@ -18,11 +19,12 @@ mod written;
 pub use bind::{
     BindError, Binding, Problem as BindProblem, Windows, bind_inputs, bind_labelled, find_class, stand_in_for,
 };
+pub use body::{Body, KernelMachine, Network};
 pub use change::{Change, Grid, Trained};
 pub use dataset::{BLOCK_ROWS, Dataset, Labels};
 pub use image::{ImageShape, Picture};
 pub use layer::Layer;
-pub use model::{Body, Input, InputKind, KernelMachine, Model, Network, Task};
+pub use model::{Input, InputKind, Model, Task};
 pub use storage::Storage;
 pub use table::{Cell, Segment, Table};
 pub use vectors::vectorised;

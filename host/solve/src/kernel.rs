@@ -1,9 +1,9 @@
-//! Kernel models. The problem's features are the rows' kernel matrix, and its parameters are dual coefficients.
+//! Kernel models, whose parameters are a dual coefficient for each row.
 
 use faer::MatMut;
 use rayon::prelude::*;
 use weightspill_core::algebra::{Algebra, add_scaled, dot, largest_size};
-use weightspill_core::hyper::{Intercept, Loss};
+use weightspill_core::hyper::{Block, Intercept, Loss};
 use weightspill_core::model::Kernel;
 use weightspill_core::{Matrix, Real};
 
@@ -13,15 +13,10 @@ use crate::problem::{Cholesky, Problem};
 use crate::smooth::STALLED;
 use crate::{Error, Faer, Result, pairs};
 
-/// Their matrix takes 1.2 GB.
-const MOST_ROWS: usize = 12_000;
 const MOST_STEPS: usize = 100;
 
 pub(crate) fn matrix(kernel: Kernel, rows: Matrix<f64>) -> Result<Vec<f64>> {
     const PART: usize = 64;
-    if rows.rows() > MOST_ROWS {
-        return Err(Error::TooLarge(MOST_ROWS, "rows"));
-    }
     let mut values = vec![0.0; rows.rows() * rows.rows()];
     let fill = |(part, values): (usize, &mut [f64])| {
         let (own, earlier) = (rows.take_rows(part * PART..(part + 1) * PART), rows.take_rows(0..(part + 1) * PART));
@@ -39,7 +34,7 @@ pub(crate) fn matrix(kernel: Kernel, rows: Matrix<f64>) -> Result<Vec<f64>> {
 }
 
 /// With `pairs`, a hinge loss has a score for each two of so many classes.
-pub(crate) fn solve(problem: &Problem, pairs: Option<usize>) -> Result<Vec<f64>> {
+pub(crate) fn solve(kernel: Kernel, problem: &Problem, pairs: Option<usize>) -> Result<Vec<f64>> {
     let [l1, l2] = problem.strengths;
     let each: Vec<Result<Vec<f64>>> = match (problem.loss.loss, problem.intercept) {
         _ if !problem.tilt.is_empty() => return Err(Error::Unsupported("a kernel model with a perturbed objective")),
@@ -48,11 +43,16 @@ pub(crate) fn solve(problem: &Problem, pairs: Option<usize>) -> Result<Vec<f64>>
             let ceilings = |pulls: &Vec<f64>| pulls.iter().map(|pull| pull / l2).collect::<Vec<_>>();
             pulls
                 .par_iter()
-                .map(|pulls| pairs::solve(problem.rows.features, &ceilings(pulls), problem.tolerance.max(1e-8)))
+                .map(|pulls| pairs::solve(kernel, problem.rows.features, &ceilings(pulls), problem.tolerance.max(1e-8)))
                 .collect()
         }
         (Loss::Squared | Loss::Logistic | Loss::SquaredHinge, Intercept::Absent) if l1 == 0.0 || l2 == 0.0 => {
-            problem.require_factorable(problem.inputs(), "rows")?;
+            let count = problem.rows.features.rows();
+            problem.require_factorable(count, "rows")?;
+            // From here the features are the rows' kernel values.
+            let values = matrix(kernel, problem.rows.features)?;
+            let problem =
+                &Problem { rows: Block { features: Matrix::new(&values, count), ..problem.rows }, ..*problem };
             let solve = if l1 == 0.0 { newton } else { on_scores };
             (0..problem.outputs).map(|output| Ok([solve(problem, output)?, vec![0.0]].concat())).collect()
         }
@@ -69,7 +69,7 @@ fn pulls_of_pairs(problem: &Problem, classes: usize) -> Vec<Vec<f64>> {
         weight * (f64::from(class == pair[0]) - f64::from(class == pair[1]))
     };
     let pairs = (0..classes).flat_map(|first| (first + 1..classes).map(move |second| [first, second]));
-    pairs.map(|pair| (0..problem.inputs()).map(|row| pull(row, pair)).collect()).collect()
+    pairs.map(|pair| (0..problem.rows.features.rows()).map(|row| pull(row, pair)).collect()).collect()
 }
 
 /// The loss's derivatives in one output's scores.

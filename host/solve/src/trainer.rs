@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 use weightspill_core::Matrix;
-use weightspill_core::hyper::{Block, Intercept, Loss, Role, RowLoss};
+use weightspill_core::hyper::{Intercept, Loss, Role, RowLoss};
 use weightspill_core::model::Kernel;
 use weightspill_model::{Body, KernelMachine, Labels, Layer};
 
@@ -66,9 +66,8 @@ impl Trainer {
             };
             return Ok(Body::Linear(Layer::of_parameters(&solve(&problem)?, sample.width)));
         };
-        let (values, count) = (kernel::matrix(kernel, problem.rows.features)?, sample.rows());
-        let rows = Block { features: Matrix::new(&values, count), ..problem.rows };
-        let all = kernel::solve(&Problem { rows, ..problem }, self.pairwise.then_some((2 * self.outputs).isqrt() + 1))?;
+        let (all, count) =
+            (kernel::solve(kernel, &problem, self.pairwise.then_some((2 * self.outputs).isqrt() + 1))?, sample.rows());
         let by_output = Matrix::new(&all, count + 1);
         let mut kept: Vec<usize> = (0..count).filter(|&row| by_output.each_row().any(|own| own[row] != 0.0)).collect();
         kept.resize(kept.len().max(1), 0);
@@ -79,14 +78,7 @@ impl Trainer {
         let parameters: Vec<f64> =
             by_output.each_row().flat_map(|own| kept.iter().chain([&count]).map(|&row| own[row])).collect();
         let (supports, layer) = (sample.pick(&kept).features, Layer::of_parameters(&parameters, kept.len()));
-        Ok(Body::Kernel(KernelMachine {
-            kernel,
-            gamma_known: true,
-            supports,
-            layer,
-            pairwise: self.pairwise,
-            sparse: false,
-        }))
+        Ok(Body::Kernel(KernelMachine { pairwise: self.pairwise, ..KernelMachine::new(kernel, supports, layer) }))
     }
 
     /// The loss's gradient in a linear model's parameters.

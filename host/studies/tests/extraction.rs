@@ -9,6 +9,9 @@ use weightspill_core::model::{Activation, Link};
 use weightspill_core::{Error, Random, Real};
 use weightspill_studies::synthetic::{Synthetic, Trial};
 
+/// The kinds of access that allow an exact copy.
+const EXACT: [Access; 3] = [Access::Value, Access::Gradient, Access::GradientOnly];
+
 fn victim<T: Real>(widths: &[usize], link: Link, seed: u64) -> Synthetic<T> {
     Synthetic { link, ..Synthetic::new(widths, 0.5, seed) }
 }
@@ -100,7 +103,7 @@ fn rough_answers_are_named_and_still_give_much_away() {
 
 #[test]
 fn victims_that_cannot_be_copied_end_promptly() {
-    for access in Access::EXACT {
+    for access in EXACT {
         let mut random = Random::new(0);
         let smooth = Synthetic { activation: Activation::Tanh, ..victim::<f64>(&[16, 8, 1], Link::None, 1) };
         let deep = victim::<f64>(&[16, 12, 12, 12, 1], Link::None, 1);
@@ -152,7 +155,7 @@ proptest! {
     #[test]
     fn any_shallow_network_is_copied_within_its_bounds(
         (inputs, units, outputs) in (1..12usize, 1..14usize, 1..4usize),
-        access in prop::sample::select(&Access::EXACT[..]),
+        access in prop::sample::select(&EXACT[..]),
         bounds in prop::sample::select(&[[f64::NEG_INFINITY, f64::INFINITY], [-1.0, 2.0], [0.0, f64::INFINITY]][..]),
         seed in 0..1000u64,
     ) {

@@ -1,5 +1,7 @@
 //! One attack under one kind of access, and its measurement.
 
+use memmap2::MmapMut;
+use weightspill_core::Error;
 use weightspill_core::extract::{
     self, Access, Counted, Ending, Interface, Method, Oracle, Reading, Recovered, Refusal, Replica, Settings,
 };
@@ -62,11 +64,14 @@ pub fn extract(victim: &mut dyn Victim, plan: &Plan) -> weightspill_core::Result
     let interface = oracle.interface();
     let most_units = plan.most_units.unwrap_or(MOST_UNITS.min(MOST_WEIGHTS / (interface.inputs + interface.outputs)));
     let frame = Frame::new(&interface, if plan.method == Method::Exact { plan.ranges } else { &[] });
-    let mut memory = vec![0.0; extract::ample_memory(interface.inputs, interface.outputs, most_units)];
+    // Straight from the system, which clears only the pages that are touched. A small victim needs few of them.
+    let needed = 8 * extract::ample_memory(interface.inputs, interface.outputs, most_units);
+    let mut pages = MmapMut::map_anon(needed).or(Err(Error::BufferTooSmall { needed, given: 0 }))?;
     let mut counted = Counted::new(oracle, plan.budget);
     let settings = Settings { most_units, seed: plan.seed };
     let mut framed = Framed::new(&mut counted, &frame, plan.budget);
-    let recovered = extract::recover_by(plan.method, Faer, &mut framed, settings, &mut memory)?;
+    let recovered =
+        extract::recover_by(plan.method, Faer, &mut framed, settings, bytemuck::cast_slice_mut(&mut pages))?;
     let (is_single, Recovered { mut ending, mut check_error, .. }) = (interface.precision > f64::EPSILON, recovered);
     let mut copy = Stolen::new(&recovered, &frame, is_single);
     if recovered.reading == Reading::Softmax && ending == Ending::Smooth {

@@ -97,7 +97,7 @@ impl Backend {
         let (inputs, count) = (all(inputs.map(Tensor::contiguous))?, inputs[0].elem_count());
         let lines = Lines::new(&inputs, inputs.iter().map(Tensor::elem_count).find(|&own| own < count).unwrap_or(2048));
         let (slices, line, block) = (lines.slices(), lines.line, BLOCK.next_multiple_of(lines.line));
-        let mut results = [(); O].map(|()| vec![0.0; count]);
+        let mut results = [(); O].map(|()| super::zeros(count));
         blocks_of(results.each_mut(), block).into_par_iter().enumerate().for_each(|(index, mut outputs)| {
             vectorised(
                 #[inline(always)]

@@ -8,6 +8,7 @@ mod product;
 use std::ops::{Deref, Range};
 
 use candle_core::{Device, Result, Shape, Storage, StorageRef, Tensor};
+use rayon::prelude::*;
 
 pub(crate) use fused::{fuse, sum_rows};
 pub(crate) use lanes::{LANES, Lanes};
@@ -117,4 +118,16 @@ impl Deref for Values<'_> {
             _ => unreachable!("kernels are given singles on the CPU"),
         }
     }
+}
+
+/// Room for results. One thread would take a fifth of a training step to clear it all, while the others waited.
+pub(crate) fn zeros(count: usize) -> Vec<f32> {
+    const BLOCK: usize = 1 << 12;
+    if count < 32 * BLOCK {
+        return vec![0.0; count];
+    }
+    let blocks = rayon::iter::repeat_n((), count.div_ceil(BLOCK)).map(|()| [0.0; BLOCK]);
+    let mut values = blocks.collect::<Vec<_>>().into_flattened();
+    values.truncate(count);
+    values
 }

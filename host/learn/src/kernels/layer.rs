@@ -6,6 +6,7 @@ use weightspill_model::graph::Finish;
 
 use super::tiles::Forward;
 use super::{Finisher, LEAST_WORK, Packed, Sliding, convolution, depthwise, winograd};
+use crate::backend::zeros;
 
 /// A gradient in the weights is summed in at most this many parts, which together hold at most this many values.
 const MOST_PARTS: [usize; 2] = [16, 1 << 22];
@@ -32,8 +33,7 @@ impl Layer {
 
     pub fn forward(&self, packed: &Packed, finish: &Finish, images: &[f32]) -> Vec<f32> {
         let (&Self { ref sliding, is_depthwise, outputs }, finisher) = (self, &Finisher::new(finish));
-        let (mut results, each) =
-            (vec![0.0; images.len() / sliding.image_len() * self.result_len()], self.least_images());
+        let (mut results, each) = (zeros(images.len() / sliding.image_len() * self.result_len()), self.least_images());
         let parts = images.par_chunks(each * sliding.image_len()).zip(results.par_chunks_mut(each * self.result_len()));
         parts.for_each(|(images, results)| {
             if !packed.places.is_empty() {
@@ -63,7 +63,7 @@ impl Layer {
             );
         }
         let (sliding, each) = (&self.sliding, self.least_images());
-        let mut found = vec![0.0; slopes.len() / self.result_len() * sliding.image_len()];
+        let mut found = zeros(slopes.len() / self.result_len() * sliding.image_len());
         let kernel = if self.is_depthwise { depthwise::image_gradient } else { convolution::image_gradient };
         let parts = found.par_chunks_mut(each * sliding.image_len()).zip(slopes.par_chunks(each * self.result_len()));
         parts.for_each(|(found, slopes)| kernel(sliding, weights, slopes, found));

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::Sliding;
-use crate::backend::vectorised;
+use crate::backend::{vectorised, zeros};
 
 /// The least values that are worth a thread.
 const LEAST_VALUES: usize = 1 << 16;
@@ -78,7 +78,7 @@ impl Pool {
 
     pub fn image_gradient(&self, images: &[f32], results: &[f32], slopes: &[f32]) -> Vec<f32> {
         let (sliding, taps, [image_len, result_len, least]) = (&self.sliding, self.sliding.taps(), self.lengths());
-        let mut found = vec![0.0; images.len()];
+        let mut found = zeros(images.len());
         found.par_chunks_mut(image_len).enumerate().with_min_len(least).for_each_init(
             || [sliding.canvas(self.fill()), sliding.canvas(0.0), vec![0.0; result_len]],
             |[canvas, pulled, left], (index, found)| {

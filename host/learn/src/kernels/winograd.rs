@@ -3,6 +3,7 @@
 //! A tile of four results is `Aᵀ [(G w Gᵀ) ⊙ (Bᵀ x B)] A`, summed over the channels. Each of the 16 places in the
 //! brackets is then one matrix product over many tiles.
 
+use std::cell::RefCell;
 use std::ops::Range;
 
 use faer::linalg::matmul::matmul;
@@ -99,16 +100,29 @@ fn whole(values: &[f32], first: usize) -> Lanes {
     Lanes::load(&values[first..first + LANES])
 }
 
-/// A matrix for each place.
+thread_local! {
+    /// Memory that [`Places`] have had. Clearing new memory for each few images would take a tenth of the time.
+    static SPARE: RefCell<Vec<Vec<f32>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// A matrix for each place, which holds anything at first.
 struct Places {
     values: Vec<f32>,
     stride: usize,
 }
 
+impl Drop for Places {
+    fn drop(&mut self) {
+        SPARE.with_borrow_mut(|spare| spare.push(std::mem::take(&mut self.values)));
+    }
+}
+
 impl Places {
     fn new(size: usize) -> Self {
         // A vector apart, or all 16 would compete for one set of the cache.
-        Self { values: vec![0.0; PLACES * (size + LANES)], stride: size + LANES }
+        let (mut values, stride) = (SPARE.with_borrow_mut(Vec::pop).unwrap_or_default(), size + LANES);
+        values.resize(values.len().max(PLACES * stride), 0.0);
+        Self { values, stride }
     }
 
     fn of(&mut self, place: usize, size: usize) -> &mut [f32] {
@@ -247,7 +261,7 @@ pub(super) fn weight_gradient(layer: &Layer, images: &[f32], slopes: &[f32], fou
             let pulls = MatRef::from_column_major_slice(pulls.of(place, count * outputs), outputs, count);
             let inputs = MatRef::from_row_major_slice(inputs.of(place, count * channels), count, channels);
             let sums = MatMut::from_column_major_slice_mut(sums.of(place, size), outputs, channels);
-            matmul(sums, Accum::Add, pulls, inputs, 1.0, Par::Seq);
+            matmul(sums, if tiles.start == 0 { Accum::Replace } else { Accum::Add }, pulls, inputs, 1.0, Par::Seq);
         }
     }
     vectorised(
