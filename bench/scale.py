@@ -1,7 +1,7 @@
 """Time every command on an input and on one ten times its size, with peak memory.
 
-Ours is a whole process. A peer, where one does the same job, is timed inside this process with its files read and its
-imports done. The exit status is 1 if a command fails.
+Ours is a whole process. A peer, where one does the same job, is timed inside this process, which leaves out its
+start and its imports. The exit status is 1 if a command fails.
 """
 
 from __future__ import annotations
@@ -36,17 +36,18 @@ def ridge_formula(folder: Path) -> object:
 
 def linear_scores(folder: Path) -> object:
     model, x = np.load(folder / "model"), np.load(folder / "train.npz")["x"].astype(float)
-    return np.save(folder / "out.npy", x @ model["coef"].T + model["intercept"])  # type: ignore[func-returns-value]
+    return x @ model["coef"].T + model["intercept"]
 
 
 def kernel_scores(folder: Path) -> object:
     model, x = dict(np.load(folder / "model")), np.load(folder / "train.npz")["x"].astype(float)
     parts = np.array_split(x, len(x) // 200)
-    return [rbf_kernel(part, model["support_vectors"], float(model["gamma"])) @ model["dual_coef"] for part in parts]
+    vectors, gamma = model["support_vectors"], float(model["gamma"])
+    return np.concatenate([rbf_kernel(part, vectors, gamma) @ model["dual_coef"] for part in parts])
 
 
 def runtime_scores(folder: Path) -> object:
-    return onnxruntime.InferenceSession(folder / "model").run(None, {"X": np.load(folder / "train.npz")["x"]})
+    return onnxruntime.InferenceSession(folder / "model").run(None, {"X": np.load(folder / "train.npz")["x"]})[-1]
 
 
 def train_network(folder: Path) -> object:
@@ -114,7 +115,10 @@ def measure(program: Path, job: Job, folder: Path, patience: int) -> str:
     times: list[float] = []
     while len(times) < 3 and sum(times) < 2:
         start = time.perf_counter()
-        job.peer(folder)
+        answer = job.peer(folder)
+        if job.command == PREDICT:
+            with (folder / "peer.npy").open("wb") as file:
+                np.save(file, np.asarray(answer))
         times.append(time.perf_counter() - start)
     return f"{figures}   peer {min(times):7.3f} s {min(times) / ours.seconds:5.1f}x"
 

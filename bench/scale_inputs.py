@@ -41,7 +41,11 @@ def linear(folder: Path, model: Any, x: Array, y: Array) -> None:
 
 
 def export(path: Path, model: Any, x: Array) -> None:
-    path.write_bytes(to_onnx(model, np.float32(x[:1])).SerializeToString())
+    path.write_bytes(
+        to_onnx(
+            model, np.float32(x[:1]), options=None if isinstance(model, SVC) else {"zipmap": False}
+        ).SerializeToString()
+    )
 
 
 def wide_ridge(folder: Path, count: int) -> None:

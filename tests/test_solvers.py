@@ -21,6 +21,7 @@ X = np.column_stack([X, X[:, 0] + X[:, 1], np.ones(len(X))])  # Collinear with t
 W, CLASSES = load_wine(return_X_y=True)
 W, TWO = scale(W)[:, :5], (CLASSES == 1) * 1
 WIDE = load_digits(n_class=3, return_X_y=True)  # Enough parameters that softmax starts without a whole Hessian.
+MANY = load_digits(return_X_y=True)  # Enough classes that each gets a Hessian of its own.
 TIGHT, BIAS, RBF = {"tol": 1e-11, "max_iter": 10**7}, {"intercept": {"penalised": 1}}, {"gamma": 0.3}
 NEWTON = {"solver": "newton-cholesky", "tol": 1e-11}
 
@@ -37,6 +38,8 @@ NEWTON = {"solver": "newton-cholesky", "tol": 1e-11}
         (LogisticRegression(C=0.5, **NEWTON), W, CLASSES, "softmax", [0, 2], {}),
         (LogisticRegression(C=0.5, **NEWTON), *WIDE, "softmax", [0, 2], {}),
         (LogisticRegression(C=0.5, fit_intercept=False, **NEWTON), *WIDE, "softmax", [0, 2], {"intercept": "absent"}),
+        (LogisticRegression(C=0.05, **NEWTON), *MANY, "softmax", [0, 20], {}),
+        (LogisticRegression(C=0.05, fit_intercept=False, **NEWTON), *MANY, "softmax", [0, 20], {"intercept": "absent"}),
         (LogisticRegression(C=0.2, l1_ratio=1, solver="saga", **TIGHT), W, TWO, "logistic", [5, 0], {}),
         (LogisticRegression(C=0.2, l1_ratio=0.5, solver="saga", **TIGHT), W, CLASSES, "softmax", [2.5, 2.5], {}),
         (LinearSVC(C=2, **TIGHT), W, CLASSES, "squared-hinge", [0, 0.5], BIAS),
@@ -51,7 +54,7 @@ NEWTON = {"solver": "newton-cholesky", "tol": 1e-11}
 def test_the_optimum_is_scikit_learns(peer, x, y, loss, strengths, changes, weighted):
     weights = 0.5 + np.arange(len(y)) % 2 if weighted else None
     found = ours(x, y, loss, [strengths], **changes, weights=weights.tolist() if weighted else [])
-    outputs = 3 if loss == "softmax" else 1
+    outputs = len(set(y)) if loss == "softmax" else 1
     assert distance(found["scores"], scores(peer.fit(x, y, sample_weight=weights), x), outputs) < 1e-5
 
 

@@ -99,3 +99,36 @@ def test_a_command_that_answers_with_a_class_number_is_copied(tmp_path):
     agreement = np.mean(outputs(tmp_path / "copy.onnx", rows[1300:]).argmax(1) == victim.predict(rows[1300:]))
     assert agreement > 0.9
     assert report["agreement"]["share"] == pytest.approx(agreement, abs=0.003)
+
+
+def test_sums_between_convolutions_with_channels_first_are_onnxruntimes(tmp_path):
+    """A bias added apart, a residual sum and a scale for each line, which are all moved inside the transposes."""
+    random = np.random.default_rng(0)
+    shapes = {"a": (16, 3, 3, 3), "bias": (16, 1, 1), "b": (16, 16, 3, 3), "lines": (6, 1), "c": (96, 2)}
+    steps = ["Conv input a", "Add 0 bias", "Relu 1", "Conv 2 b", "Add 3 2", "Relu 4", "Div 5 lines", "Sub bias 6"]
+    nodes = [
+        onnx.helper.make_node(name, inputs, [str(index)], **({"pads": [1] * 4} if name == "Conv" else {}))
+        for index, (name, *inputs) in enumerate(map(str.split, steps))
+    ]
+    nodes += [
+        onnx.helper.make_node("MaxPool", ["7"], ["8"], kernel_shape=[1, 8]),
+        onnx.helper.make_node("Flatten", ["8"], ["9"]),
+        onnx.helper.make_node("MatMul", ["9", "c"], ["output"]),
+    ]
+    ends = [
+        [onnx.helper.make_tensor_value_info(name, 1, own)]
+        for name, own in [("input", [1, 3, 6, 8]), ("output", [1, 2])]
+    ]
+    weights = [onnx.numpy_helper.from_array(random.normal(size=own).astype("f4"), name) for name, own in shapes.items()]
+    model = onnx.helper.make_model(
+        onnx.helper.make_graph(nodes, "g", *ends, weights),
+        ir_version=9,
+        opset_imports=[onnx.helper.make_opsetid("", 17)],
+    )
+    onnx.save(model, tmp_path / "model.onnx")
+    np.save(tmp_path / "rows.npy", rows := random.normal(size=(20, 3, 6, 8)))
+    run("predict", tmp_path / "model.onnx", "--data", tmp_path / "rows.npy", "--out", tmp_path / "out.npy")
+    expected = outputs(tmp_path / "model.onnx", rows)
+    assert abs(np.load(tmp_path / "out.npy") - expected).max() < 1e-5 * np.ptp(expected)
+    text = subprocess.check_output([PROGRAM, "inspect", tmp_path / "model.onnx"], text=True)
+    assert "network of 3 layers" in text

@@ -120,6 +120,7 @@ impl<S: BalanceSolver> Balancer<'_, S> {
         inside.fill(0.0);
         let (mut count, mut pulling, room) = (0, 0.0, undecided.len() / width);
         self.rows.visit(&mut |block: Block<f64>| {
+            block.require_whole()?;
             require_shape(block.features.columns() + 1 == width)?;
             for (row, features) in block.features.each_row().enumerate() {
                 let (sign, class_weight) = self.loss.target(block.targets.row(row), output, outputs)?;

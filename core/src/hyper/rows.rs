@@ -30,11 +30,16 @@ impl<'a, T: Real> Block<'a, T> {
         self.weights.get(row).copied().unwrap_or(T::one())
     }
 
+    /// Each row has its targets, and either all or none have a weight, and likewise a support vector.
+    pub(crate) fn require_whole(&self) -> Result<()> {
+        let (count, optional) = (self.features.rows(), [self.weights.len(), self.supports.len()]);
+        require_shape(self.targets.rows() == count && optional.iter().all(|&length| length == 0 || length == count))
+    }
+
     /// The rows in parts that `scratch` has room for.
     pub(crate) fn parts(self, scratch: &[T], per_row: usize) -> Result<impl Iterator<Item = Self> + use<'a, T>> {
         let (count, size) = (self.features.rows(), rows_that_fit(scratch, per_row)?);
-        let optional = [self.weights.len(), self.supports.len()];
-        require_shape(self.targets.rows() == count && optional.iter().all(|&length| length == 0 || length == count))?;
+        self.require_whole()?;
         Ok((0..count).step_by(size).map(move |start| self.take_rows(start..count.min(start.saturating_add(size)))))
     }
 

@@ -100,7 +100,7 @@ impl<'a, T: Real> Prepared<'a, T> {
         }
         let supports = arena.take(if model.kernel.is_some() { inputs } else { 0 })?;
         (0..).zip(&mut *supports).for_each(|(index, support)| *support = index);
-        Ok(Self {
+        let prepared = Self {
             model,
             parameters,
             roles: own_roles,
@@ -111,7 +111,8 @@ impl<'a, T: Real> Prepared<'a, T> {
             weights,
             supports,
             class_weights,
-        })
+        };
+        prepared.rows().require_whole().map(|()| prepared)
     }
 
     pub fn penalty(&self) -> Penalty {

@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use npyz::{DType, Endianness, NpyFile, NpyHeader, Order, TypeChar, WriterBuilder};
-use weightspill_model::Table;
+use weightspill_model::{Segment, Table};
 
 use crate::Problem;
 use crate::array::{Array, Element};
@@ -92,9 +92,8 @@ impl<R: Read> Npy<R> {
         }
         TABLE_COLUMNS.check(self.values.shape.get(1..).unwrap_or_default())?;
         let array = self.into_array()?;
-        tabulate(array.shape.clone(), beside, |row, segment| {
-            push_row(&array, row, segment);
-            Ok(())
+        tabulate(array.shape.clone(), beside, |_| {
+            Ok(|row: usize, segment: &mut Segment| push_row(&array, row, segment))
         })
     }
 }

@@ -3,7 +3,7 @@ use std::path::Path;
 
 use std::sync::Mutex;
 
-use npyz::WriterBuilder;
+use npyz::{AutoSerialize, WriterBuilder};
 use weightspill_model::Cell;
 use weightspill_model::graph::Graph;
 
@@ -21,9 +21,8 @@ pub fn finish_writing() {
 pub fn write_npy(path: &Path, inputs: &[&Path], shape: &[usize], values: &[f64]) -> Result<(), FileError> {
     write_atomically(path, inputs, |out| {
         let shape: Vec<u64> = shape.iter().map(|&size| size as u64).collect();
-        let mut writer = npyz::WriteOptions::new().default_dtype().shape(&shape).writer(out).begin_nd()?;
-        writer.extend(values.iter().copied())?;
-        writer.finish()
+        let options = npyz::WriteOptions::new_header_only().dtype(f64::default_dtype());
+        options.shape(&shape).writer(out).write_header_only()?.write_all(bytemuck::cast_slice(values))
     })
 }
 

@@ -1,3 +1,5 @@
+use std::convert::Infallible;
+
 use rayon::prelude::*;
 use weightspill_core::Result;
 use weightspill_core::algebra::Algebra;
@@ -5,7 +7,7 @@ use weightspill_core::model::Link;
 
 use crate::formulas::Formulas;
 use crate::graph::Graph;
-use crate::{Body, Dataset, Layer};
+use crate::{BLOCK_ROWS, Body, Dataset, Layer};
 
 /// A trained model: **inputs → `features` → `body` → scores → `outputs`**.
 #[derive(Clone, Debug)]
@@ -137,7 +139,9 @@ impl Model {
 
     /// The features of every row.
     pub fn all_features(&self, data: &Dataset) -> Vec<f64> {
-        (0..data.block_count()).into_par_iter().map(|block| self.features_of(data, block)).collect::<Vec<_>>().concat()
+        let Ok(features) =
+            by_block(data, self.features.width(), |block| Ok::<_, Infallible>(self.features_of(data, block)));
+        features
     }
 
     /// The features of a block of rows.
@@ -150,13 +154,27 @@ impl Model {
     /// The scores for every row, of any body but a graph.
     pub fn scores(&self, algebra: impl Algebra<f64>, data: &Dataset) -> Result<Vec<f64>> {
         let block = |block| self.body.scores(algebra, self.features_of(data, block), self.features.width());
-        Ok((0..data.block_count()).into_par_iter().map(block).collect::<Result<Vec<_>>>()?.concat())
+        by_block(data, self.body.outputs(), block)
     }
 
     /// What the model's runtime returns for every row.
     pub fn predict(&self, algebra: impl Algebra<f64>, data: &Dataset) -> Result<Vec<f64>> {
-        let mut outputs = Vec::new();
-        self.outputs.evaluate(self.scores(algebra, data)?.chunks_exact(self.body.outputs()), &mut outputs);
-        Ok(outputs)
+        by_block(data, self.outputs.width(), |block| {
+            let (scores, mut outputs) =
+                (self.body.scores(algebra, self.features_of(data, block), self.features.width())?, Vec::new());
+            self.outputs.evaluate(scores.chunks_exact(self.body.outputs()), &mut outputs);
+            Ok(outputs)
+        })
     }
+}
+
+/// `width` values for each row, from each block's on any thread.
+fn by_block<E: Send>(
+    data: &Dataset,
+    width: usize,
+    of_block: impl Fn(usize) -> std::result::Result<Vec<f64>, E> + Sync,
+) -> std::result::Result<Vec<f64>, E> {
+    let mut all = vec![0.0; data.rows() * width];
+    let blocks = all.par_chunks_mut(BLOCK_ROWS * width.max(1)).enumerate();
+    blocks.try_for_each(|(block, own)| of_block(block).map(|values| own.copy_from_slice(&values))).map(|()| all)
 }

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 
 use weightspill_core::algebra::{add_scaled, dot, largest_size, norm, scale};
 
-use crate::problem::Cholesky;
+/// Replaces a gradient with about the inverse Hessian times it.
+pub(crate) type Preconditioner<'a> = Box<dyn Fn(&mut [f64]) + 'a>;
 
 /// After this many shortenings a step is taken even if it rises, since no step across a kink need fall.
 const MOST_SHORTENINGS: usize = 3;
@@ -14,7 +15,7 @@ fn newton_step(
     history: &VecDeque<[Vec<f64>; 2]>,
     gradient: &[f64],
     first_scale: f64,
-    hessian: Option<&Cholesky>,
+    hessian: Option<&Preconditioner>,
 ) -> Vec<f64> {
     let (mut direction, mut shares) = (gradient.to_vec(), Vec::new());
     for [step, change] in history.iter().rev() {
@@ -22,7 +23,7 @@ fn newton_step(
         add_scaled(&mut direction, -shares[shares.len() - 1], change);
     }
     match hessian {
-        Some(hessian) => hessian.solve(&mut direction),
+        Some(hessian) => hessian(&mut direction),
         None => scale(
             &mut direction,
             history.back().map_or(first_scale, |[step, change]| dot(step, change) / dot(change, change)),
@@ -76,7 +77,7 @@ impl Descent {
         &mut self,
         passes: usize,
         tolerance: f64,
-        hessian: Option<&Cholesky>,
+        hessian: Option<&Preconditioner>,
         gradient_at: impl Fn(&[f64]) -> crate::Result<Vec<f64>>,
     ) -> crate::Result<()> {
         let (mut history, mut taken) = (VecDeque::new(), 0);

@@ -3,6 +3,7 @@
 mod algebra;
 mod balance;
 pub mod bilevel;
+mod classes;
 mod descent;
 mod hinge;
 mod interior;

@@ -4,8 +4,10 @@ use faer::linalg::triangular_solve::{solve_lower_triangular_in_place, solve_uppe
 use faer::{MatMut, MatRef, Par};
 use weightspill_core::Matrix;
 use weightspill_core::hyper::{Block, Equations, Form, Intercept, LinearEquations, Role, RowLoss, roles};
+use weightspill_core::model::Linear;
 
 use crate::algebra::factor_columns;
+use crate::descent::Preconditioner;
 use crate::threads::Threaded;
 use crate::{Error, Faer, Result};
 
@@ -73,6 +75,13 @@ impl Problem<'_> {
         Ok(gradient)
     }
 
+    /// Every row's scores under any parameters.
+    pub fn scores(&self, parameters: &[f64]) -> Result<Vec<f64>> {
+        let mut scores = vec![0.0; self.rows.features.rows() * self.outputs];
+        Linear::new(parameters, self.inputs())?.scores(Faer, self.rows.features, &mut scores)?;
+        Ok(scores)
+    }
+
     /// For each row and score, the loss's first and second derivatives.
     pub fn derivatives(&self, mut scores: Vec<f64>) -> Result<[Vec<f64>; 2]> {
         let mut curvatures = vec![0.0; scores.len()];
@@ -120,6 +129,10 @@ impl Cholesky {
             }
         }
         Err(weightspill_core::Error::Singular.into())
+    }
+
+    pub fn into_preconditioner(self) -> Preconditioner<'static> {
+        Box::new(move |values| self.solve(values))
     }
 
     pub fn ln_determinant(&self) -> f64 {

@@ -246,8 +246,8 @@ fn no_command_with_a_right_checksum_stops_the_server() {
     assert!(matches!(reply_to(&mut link, &encoded(&Command::Hello, 0, &[])), Status::Hello(_)));
 }
 
-#[test]
-fn a_job_whose_host_gives_up_asks_for_no_more_programs() {
+/// An SVM on one feature, whose six numbers are cut in these lengths.
+fn job_on_svm(lengths: [usize; 5], estimator: Estimator) -> Vec<u8> {
     let model = Trained {
         objective: Objective { loss: Loss::Hinge, penalty: Penalty::L2, features: FeatureMap::Linear },
         intercept: Intercept::Free,
@@ -257,12 +257,27 @@ fn a_job_whose_host_gives_up_asks_for_no_more_programs() {
         classifies: true,
         trained_rows: None,
         rounding: Rounding::F32,
-        lengths: [2, 2, 2, 0, 0],
+        lengths,
     };
     let numbers = [0.5f64, 0.0, -2.0, 2.0, 0.0, 1.0].iter().flat_map(|own| own.to_le_bytes()).collect::<Vec<_>>();
-    let bytes = postcard::to_extend(&Job::Estimate(model, Estimator::HingeRange), numbers).unwrap();
+    encoded(&Command::Job(6), 0, &postcard::to_extend(&Job::Estimate(model, estimator), numbers).unwrap())
+}
+
+#[test]
+fn a_job_whose_rows_lack_targets_or_weights_is_refused() {
+    let mut link = Loopback::serve(Open, 1024, 1 << 13);
+    for lengths in [[2, 4, 0, 0, 0], [2, 3, 1, 0, 0], [2, 2, 1, 1, 0], [2, 0, 4, 0, 0]] {
+        for estimator in [Estimator::HingeRange, Estimator::Interval, Estimator::FeasibleSet(0.1, 10.0)] {
+            let status = reply_to(&mut link, &job_on_svm(lengths, estimator));
+            assert!(matches!(status, Status::Refused(Fault::Failed(weightspill_core::Error::Shape))), "{status:?}");
+        }
+    }
+}
+
+#[test]
+fn a_job_whose_host_gives_up_asks_for_no_more_programs() {
     let (mut link, hello) = (Loopback::serve(Open, 1024, 1 << 13), encoded(&Command::Hello, 0, &[]));
-    assert!(matches!(reply_to(&mut link, &encoded(&Command::Job(6), 0, &bytes)), Status::Balance(_)));
+    assert!(matches!(reply_to(&mut link, &job_on_svm([2, 2, 2, 0, 0], Estimator::HingeRange)), Status::Balance(_)));
     assert!(!matches!(reply_to(&mut link, &hello), Status::Balance(_)));
     assert!(matches!(reply_to(&mut link, &hello), Status::Hello(_)));
 }

@@ -129,7 +129,7 @@ impl Arena {
     }
 
     pub fn fit(&self, poison: Option<&Poison>, strength: f64) -> Result<Layer> {
-        self.fit_rows(&self.mixed(&self.train, poison), strength)
+        self.fit_rows(poison.map(|_| self.mixed(&self.train, poison)).as_ref().unwrap_or(&self.train), strength)
     }
 
     pub fn fit_rows(&self, rows: &Sample, strength: f64) -> Result<Layer> {

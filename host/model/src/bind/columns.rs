@@ -117,7 +117,10 @@ fn cure_for_count(model: &Model, binding: &Binding, names: &[&String], found: us
             format!("That is for one time step; of those columns{columns}, name any with --recording or --ignore")
         }
         (None, &[a, b]) if (a.min(b)..a.min(b) + 5).contains(&found) => {
-            format!("If each row is a time step, give --window {}, and any column of takes as --recording", a.max(b))
+            format!(
+                "If each row is a time step, give --window {}, and --recording if a column names the recordings",
+                a.max(b)
+            )
         }
         _ => "Give the table as the model was trained on it, or leave columns out with --ignore".to_owned(),
     }

@@ -131,6 +131,11 @@ impl GraphBuilder {
 
     /// With NumPy's broadcasting. A sum of a bare layer and a constant becomes that layer's biases.
     pub fn arithmetic(&mut self, operator: Arithmetic, left: NodeId, right: NodeId) -> Result<NodeId> {
+        if let Some(order) = self.shared_order([left, right]) {
+            let [left, right] = [self.untransposed(left, &order)?, self.untransposed(right, &order)?];
+            let result = self.arithmetic(operator, left, right)?;
+            return self.transpose(result, &order);
+        }
         for (layer, biases) in [(left, right), (right, left)] {
             if operator == Arithmetic::Add && self.takes_biases(layer, biases) {
                 let Node { op, inputs, .. } = self.nodes[layer].clone();
@@ -225,6 +230,13 @@ impl GraphBuilder {
             &[node],
         )?;
         let Node { op, inputs, shape, finish: own } = self.nodes[node].clone();
+        if let Op::Transpose(order) = &op
+            && own == Finish::NONE
+            && finish.quantise.as_ref().is_none_or(|quantise| quantise.nudges.len() == 1)
+        {
+            let finished = self.finish(inputs[0], finish)?;
+            return self.transpose(finished, order);
+        }
         let merges = op != Op::Input
             && own.quantise.is_none()
             && (own.clamp == Finish::NONE.clamp || finish.clamp == Finish::NONE.clamp);

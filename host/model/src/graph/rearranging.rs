@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::builder::{MOST_VALUES, Result, count};
 use super::constant::strides;
-use super::{Constant, GraphBuilder, GraphError, NodeId, Op};
+use super::{Constant, Finish, GraphBuilder, GraphError, NodeId, Op};
 
 impl GraphBuilder {
     pub fn reshape(&mut self, node: NodeId, shape: Vec<usize>) -> Result<NodeId> {
@@ -35,6 +35,27 @@ impl GraphBuilder {
             }
             _ => self.push(Op::Transpose(order.to_vec()), vec![node], shape),
         }
+    }
+
+    /// The order by which each of these that is no constant was transposed, if there is one. Work on each value is done
+    /// before such a transpose, so that it meets the next layer's and cancels.
+    pub(super) fn shared_order(&self, nodes: [NodeId; 2]) -> Option<Vec<usize>> {
+        let order_of =
+            |&node: &NodeId| if let Op::Transpose(order) = &self.nodes[node].op { Some(order) } else { None };
+        let order = nodes.iter().find_map(order_of)?;
+        let follows = |node: &NodeId| match self.as_constant(*node) {
+            Some(constant) => constant.shape.len() <= order.len(),
+            None => order_of(node) == Some(order) && self.nodes[*node].finish == Finish::NONE,
+        };
+        nodes.iter().all(follows).then(|| order.clone())
+    }
+
+    /// What this order would transpose into `node`, which may lack leading axes.
+    pub(super) fn untransposed(&mut self, node: NodeId, order: &[usize]) -> Result<NodeId> {
+        let shape = [&vec![1; order.len() - self.shape(node).len()], self.shape(node)].concat();
+        let (whole, mut back) = (self.reshape(node, shape)?, vec![0; order.len()]);
+        order.iter().enumerate().for_each(|(place, &axis)| back[axis] = place);
+        self.transpose(whole, &back)
     }
 
     /// Python's `start:end:step` on the leading axes. Only constants take negative steps.

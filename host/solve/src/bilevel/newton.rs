@@ -10,7 +10,7 @@ use weightspill_core::Matrix;
 use weightspill_core::algebra::{Algebra, add_scaled, dot, scale};
 use weightspill_core::hyper::Role;
 
-use super::point::{Point, scores};
+use super::point::Point;
 use crate::algebra::{gram, view};
 use crate::descent::search_line;
 use crate::problem::{Cholesky, Problem};
@@ -144,7 +144,7 @@ impl Newton {
         for _ in 0..MOST_STEPS {
             let gradient = point.gradient();
             let step = self.solve(&point, &gradient, ROUGHLY)?;
-            let (fall, changes) = (dot(&step, &gradient), scores(&problem, &step)?);
+            let (fall, changes) = (dot(&step, &gradient), problem.scores(&step)?);
             if !(fall + value).is_finite() {
                 break;
             }

@@ -19,16 +19,9 @@ pub(super) struct Point<'a> {
     curvatures: Vec<f64>,
 }
 
-/// Every row's scores under any parameters.
-pub(super) fn scores(problem: &Problem, parameters: &[f64]) -> Result<Vec<f64>> {
-    let mut scores = vec![0.0; problem.rows.features.rows() * problem.outputs];
-    Linear::new(parameters, problem.inputs())?.scores(Faer, problem.rows.features, &mut scores)?;
-    Ok(scores)
-}
-
 impl<'a> Point<'a> {
     pub fn new(problem: Problem<'a>, parameters: Vec<f64>) -> Result<Self> {
-        let scores = scores(&problem, &parameters)?;
+        let scores = problem.scores(&parameters)?;
         Self::with_scores(problem, parameters, scores)
     }
 
