@@ -202,6 +202,7 @@ CASES = [
         "cells in a table",
         lambda: gzip_bomb(b"\0", struct.pack(">4B3I", 0, 0, 8, 3, 1 << 30, 28, 28)),
     ),
+    Case("empty.idx", DATA, "cells in a table", lambda: struct.pack(">4B4I", 0, 0, 8, 4, 0, *[1 << 29] * 3)),
     Case("nested.parquet", DATA, "nested columns", lambda: nested_parquet(200_000)),
     Case("schema.parquet", DATA, "Parquet", lambda: parquet_footer(b"\x15\x02\x19\xfc" + varint(2_000_000_000))),
     Case("list.parquet", DATA, "columns", long_list),

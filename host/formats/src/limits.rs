@@ -22,9 +22,8 @@ pub const SCHEMA_DEPTH: Limit = Limit { most: 32, unit: "levels of nested column
 impl Limit {
     /// The product of some sizes, if it is within the limit.
     pub(crate) fn check(self, sizes: &[usize]) -> Result<usize, Problem> {
-        // Each size is held to it as well, since one zero would hide the rest.
-        let product =
-            sizes.iter().try_fold(1usize, |product, &size| product.checked_mul(size).filter(|_| size <= self.most));
-        product.filter(|&product| product <= self.most).ok_or(Problem::TooLarge(self))
+        // An empty axis counts as one, or it would hide the rest.
+        let room = sizes.iter().try_fold(1usize, |product, &size| product.checked_mul(size.max(1)));
+        room.filter(|&room| room <= self.most).map(|_| sizes.iter().product()).ok_or(Problem::TooLarge(self))
     }
 }

@@ -5,13 +5,14 @@ use faer::linalg::matmul::triangular::{self, BlockStructure};
 use faer::linalg::triangular_solve::solve_lower_triangular_in_place;
 use faer::traits::RealField;
 use faer::{Accum, MatMut, MatRef, Par};
+use rayon::prelude::*;
 use weightspill_core::algebra::Algebra;
 use weightspill_core::{Error, Matrix, Real, Result};
 use weightspill_model::vectorised;
 
 /// The core's algebra on `faer`, which picks vector instructions at run time.
 ///
-/// Each call keeps to one thread, so that results do not depend on how many there are.
+/// No result depends on the number of threads.
 #[derive(Clone, Copy, Debug)]
 pub struct Faer;
 
@@ -112,8 +113,43 @@ pub(crate) fn gram(out: &mut [f64], rows: MatRef<'_, f64>) {
     triangular::matmul(out, lower, Accum::Replace, rows, whole, rows.transpose(), whole, 1.0, Par::Seq);
 }
 
-/// Replaces a lower triangle with its Cholesky factor.
-pub(crate) fn factor_columns<T: RealField>(columns: MatMut<'_, T>) -> Result<()> {
+/// Replaces a lower triangle with its Cholesky factor. Threads share a large one by panels, whose width is fixed.
+pub(crate) fn factor_columns<T: RealField + Real>(mut rest: MatMut<'_, T>) -> Result<()> {
+    const PANEL: usize = 128;
+    let (whole, lower, less) = (BlockStructure::Rectangular, BlockStructure::TriangularLower, -T::one());
+    while rest.nrows() > 4 * PANEL {
+        let (mut corner, _, mut below, mut later) = rest.split_at_mut(PANEL, PANEL);
+        factor_whole(corner.as_mut())?;
+        let parts: Vec<_> = chunks(below.as_mut().transpose_mut(), PANEL).collect();
+        parts.into_par_iter().for_each(|part| solve_lower_triangular_in_place(corner.as_ref(), part, Par::Seq));
+        let (below, panels): (_, Vec<_>) = (below.as_ref(), chunks(later.as_mut(), PANEL).collect());
+        panels.into_par_iter().enumerate().with_max_len(1).for_each(|(index, panel)| {
+            let (first, width) = (index * PANEL, panel.ncols());
+            let ((top, under), (own, others)) = (
+                panel.split_at_row_mut(first).1.split_at_row_mut(width),
+                below.split_at_row(first).1.split_at_row(width),
+            );
+            triangular::matmul(top, lower, Accum::Add, own, whole, own.transpose(), whole, less, Par::Seq);
+            matmul(under, Accum::Add, others, own.transpose(), less, Par::Seq);
+        });
+        rest = later;
+    }
+    factor_whole(rest)
+}
+
+/// So many columns at a time.
+fn chunks<T>(matrix: MatMut<'_, T>, width: usize) -> impl Iterator<Item = MatMut<'_, T>> {
+    let mut rest = Some(matrix);
+    std::iter::from_fn(move || {
+        let own = rest.take().filter(|own| own.ncols() > 0)?;
+        let count = width.min(own.ncols());
+        let (first, later) = own.split_at_col_mut(count);
+        rest = Some(later);
+        Some(first)
+    })
+}
+
+fn factor_whole<T: RealField>(columns: MatMut<'_, T>) -> Result<()> {
     let mut memory = MemBuffer::new(cholesky_in_place_scratch::<T>(columns.nrows(), Par::Seq, Default::default()));
     let stack = MemStack::new(&mut memory);
     cholesky_in_place(columns, Default::default(), Par::Seq, stack, Default::default())

@@ -47,3 +47,14 @@ fn exponentials_keep_their_ends() {
     assert_eq!(values[..6], [0.0, 0.0, 0.0, 1.0, f64::INFINITY, f64::INFINITY]);
     assert!(values[6].is_nan());
 }
+
+#[test]
+fn a_factor_that_threads_share_is_the_portable_one() {
+    let (size, mut random) = (701, weightspill_core::Random::new(1));
+    let entry = |place: usize| random.signed::<f64>() + if place.is_multiple_of(size + 1) { 40.0 } else { 0.0 };
+    let mut portable: Vec<f64> = (0..size * size).map(entry).collect();
+    let mut fast = portable.clone();
+    Portable.cholesky(&mut portable, size).and(Faer.cholesky(&mut fast, size)).unwrap();
+    let mut lower = (0..size * size).filter(|place| place % size <= place / size);
+    assert!(lower.all(|place| (fast[place] - portable[place]).abs() < 1e-12));
+}

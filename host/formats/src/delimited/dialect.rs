@@ -44,10 +44,13 @@ impl Dialect {
 
     #[inline]
     pub fn push(self, cell: &[u8], segment: &mut Segment) {
+        // The parser would branch on the sign, and a processor cannot guess that.
+        let is_negative = cell.first() == Some(&b'-');
         if !self.decimal_comma
-            && let Ok(value) = fast_float2::parse(cell)
+            && let digits @ [b'0'..=b'9', ..] = &cell[usize::from(is_negative)..]
+            && let Ok(size) = fast_float2::parse::<f64, _>(digits)
         {
-            return segment.push_number(value);
+            return segment.push_number(f64::from_bits(size.to_bits() | u64::from(is_negative) << 63));
         }
         let cell = unwrapped(cell);
         match self.number(cell) {
