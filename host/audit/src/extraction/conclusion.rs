@@ -24,7 +24,7 @@ pub(super) fn conclude(
                 "Answer with labels or coarse scores, and limit how many queries the device takes."
             }
             (Access::Value | Access::Label, _) => {
-                "Limit how many queries the device takes; coarser answers only slow this attack."
+                "Limit how many queries the device takes; coarser answers only slow this attack. Far fewer may give a copy too, so try your limit as --budget."
             }
             _ => "Do not answer with gradients or saliency maps, or limit how many queries the device takes.",
         };

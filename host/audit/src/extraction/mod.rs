@@ -223,7 +223,9 @@ fn against_queries(victim: &mut dyn Victim, plans: &[Plan], attacks: &[Attack]) 
     for (group, Attack { extraction: last, .. }) in
         attacks.iter().enumerate().filter(|(_, own)| own.extraction.method != Method::Distill)
     {
-        let Some(plan) = plans.iter().find(|plan| plan.access == last.access) else { continue };
+        // An attack that came nowhere near has no progress to show.
+        let came_near = last.measures.max_relative_error.is_some_and(|error| error < 0.5);
+        let Some(plan) = plans.iter().find(|plan| came_near && plan.access == last.access) else { continue };
         let budgets = [0.05, 0.15, 0.3, 0.5, 0.75].map(|share| (share * last.queries as f64) as u64);
         let earlier = budgets.into_iter().filter_map(|budget| {
             point(&extract(victim, &Plan { budget, verify: plan.verify.min(200), ..*plan }).ok()?)

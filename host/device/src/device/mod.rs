@@ -1,29 +1,27 @@
-//! The host's side of the protocol.
+//! The host's side of the protocol: connecting, and each command.
+
+mod frames;
+mod queries;
 
 use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, cast_slice, pod_collect_to_vec};
 use weightspill_core::defend::{Guard, NoiseKey, Rounding};
-use weightspill_core::extract::{Access, Gradients, Interface, Oracle, Refusal};
+use weightspill_core::extract::{Access, Interface, Oracle, Refusal};
 use weightspill_core::hyper::hinge::{Balance, BalanceSolver};
 use weightspill_core::jobs::Job;
-use weightspill_core::wire::frame::{self, Frame, UNREAD};
+use weightspill_core::wire::frame;
 use weightspill_core::wire::{Command, Description, Fault, Fit, Image, Recovery, Status, Summary, Usage};
 use weightspill_core::{Error, Matrix};
 
 use crate::{DeviceError, Link, Result};
 
-/// How often a frame is sent before a bad line is given up on.
-const ATTEMPTS: usize = 4;
 /// A greeting is repeated this often, since a board that is still starting drops it.
 const GREETING_PAUSE: Duration = Duration::from_millis(250);
 /// A link is read in slices this long, so that it can notice its own end.
 const SLICE: Duration = Duration::from_millis(50);
 const LEAST_FRAME: usize = 256;
 const MOST_FRAME: usize = 1 << 16;
-const MOST_REPLY_BYTES: usize = 1 << 28;
-/// Queries are sent about this many bytes at a time, which a serial line carries in under a second.
-const BATCH_BYTES: usize = 8192;
 
 /// The device holds a command's rows, so this bounds the RAM that an estimate takes.
 const MOST_ROW_BYTES: usize = 1280;
@@ -101,77 +99,6 @@ impl Device {
         Ok(())
     }
 
-    /// Sends a command with its bytes. A refusal is an error.
-    pub fn call(&mut self, command: &Command, bytes: &[u8]) -> Result<Reply> {
-        let fits = Frame { sequence: u8::MAX, offset: 0, message: command, bytes }.encode(&mut self.frame).is_some();
-        let (ahead, own) = bytes.split_at(if fits { 0 } else { bytes.len() });
-        let room = frame::room(self.frame.len());
-        for (index, bytes) in ahead.chunks(room).enumerate() {
-            self.exchange(&Command::More, index * room, bytes)?;
-        }
-        self.exchange(command, ahead.len(), own)
-    }
-
-    fn exchange(&mut self, message: &Command, offset: usize, bytes: &[u8]) -> Result<Reply> {
-        for _ in 0..ATTEMPTS {
-            self.sequence = self.sequence.checked_add(1).unwrap_or(UNREAD + 1);
-            let frame = Frame { sequence: self.sequence, offset: offset as u32, message, bytes };
-            let encoded = frame.encode(&mut self.frame).ok_or(DeviceError::Refused(Fault::Oversized))?;
-            // The first zero ends whatever the device has of an earlier frame.
-            self.link.write(&[&[0], encoded].concat())?;
-            match self.receive()? {
-                Some((Status::Refused(fault), _)) => return Err(DeviceError::Refused(fault)),
-                Some(reply) => return Ok(reply),
-                // The device has acted on it, and would take the same again for the answer to its next question.
-                None if matches!(message, Command::Answer(_)) => break,
-                None => {}
-            }
-        }
-        Err(DeviceError::Corrupt)
-    }
-
-    /// The reply to the last frame; `None` if either was damaged on its way.
-    fn receive(&mut self) -> Result<Option<Reply>> {
-        let (mut bytes, mut deadline) = (Vec::new(), Instant::now() + self.timeout);
-        loop {
-            let mut encoded = self.next_frame(deadline)?;
-            match Frame::<Status>::decode(&mut encoded) {
-                Err(Fault::Version(version)) => return Err(DeviceError::Version(version)),
-                Err(Fault::Unknown) => return Err(DeviceError::Unexpected),
-                Err(_) | Ok(Frame { sequence: UNREAD, .. }) => return Ok(None),
-                Ok(frame) if frame.sequence != self.sequence => {}
-                Ok(frame) if frame.offset as usize != bytes.len() || bytes.len() > MOST_REPLY_BYTES => return Ok(None),
-                Ok(frame) => {
-                    bytes.extend(frame.bytes);
-                    if !matches!(frame.message, Status::More) {
-                        return Ok(Some((frame.message, bytes)));
-                    }
-                    deadline = Instant::now() + self.timeout;
-                }
-            }
-        }
-    }
-
-    fn next_frame(&mut self, deadline: Instant) -> Result<Vec<u8>> {
-        let mut block = [0; 4096];
-        loop {
-            match self.arrived.iter().position(|&byte| byte == 0) {
-                _ if Instant::now() > deadline => {
-                    let last_words =
-                        self.link.last_words().map_or(String::new(), |line| format!(" after it logged {line:?}"));
-                    return Err(DeviceError::Silent(self.timeout, last_words));
-                }
-                Some(0) => drop(self.arrived.remove(0)),
-                Some(end) => return Ok(self.arrived.drain(..end).collect()),
-                None if self.arrived.len() > MOST_FRAME => return Ok(std::mem::take(&mut self.arrived)),
-                None => {
-                    let count = self.link.read(&mut block, SLICE)?;
-                    self.arrived.extend(&block[..count]);
-                }
-            }
-        }
-    }
-
     fn too_large(&self, what: &'static str, needed: usize, cure: &'static str) -> DeviceError {
         DeviceError::TooLarge { what, needed, given: self.description.memory[0], board: self.board.clone(), cure }
     }
@@ -199,11 +126,6 @@ impl Device {
 
     pub fn round_weights(&mut self, rounding: Rounding) -> Result<()> {
         self.call(&Command::Round(rounding), &[]).map(drop)
-    }
-
-    /// Outputs, or classes under label access, and then any gradients.
-    fn query(&mut self, points: &[f32], output: Option<usize>) -> Result<Vec<f32>> {
-        Ok(numbers(&self.call(&Command::Query(output), cast_slice(points))?.1))
     }
 
     /// How many rows of this many numbers an estimate is sent in one command.
@@ -295,68 +217,5 @@ impl Device {
     pub fn usage(&mut self) -> Result<Usage> {
         let (Status::Usage(usage), _) = self.call(&Command::Usage, &[])? else { return Err(DeviceError::Unexpected) };
         Ok(usage)
-    }
-
-    /// What is asked of it as an oracle, which may be less than its guard allows.
-    pub fn set_access(&mut self, access: Access) {
-        self.access = access;
-    }
-
-    /// Why the last query failed.
-    pub fn take_failure(&mut self) -> Option<DeviceError> {
-        self.failure.take()
-    }
-
-    fn answer(&mut self, points: &[f64], values: &mut [f64], mut gradients: Gradients<f64>) -> Result<()> {
-        let Interface { inputs, outputs, access: offered, .. } =
-            self.description.model.ok_or(DeviceError::Refused(Fault::NoModel))?;
-        if !offered.allows(self.access) {
-            return Err(DeviceError::Refused(Fault::Guard(Refusal::NotOffered)));
-        }
-        let output = gradients.as_ref().map(|(output, _)| *output);
-        let batch = (BATCH_BYTES.min(self.description.memory[1] / 8) / (4 * (inputs + outputs))).max(1);
-        for (index, (points, values)) in
-            points.chunks(batch * inputs).zip(values.chunks_mut(batch * outputs)).enumerate()
-        {
-            let answer = self.query(&points.iter().map(|&value| value as f32).collect::<Vec<_>>(), output)?;
-            let (gives_classes, rows) = (offered == Access::Label && outputs > 1, points.len() / inputs);
-            let (given, slopes) = answer
-                .split_at_checked(if gives_classes { rows } else { values.len() })
-                .ok_or(DeviceError::Unexpected)?;
-            if slopes.len() != output.map_or(0, |_| points.len()) {
-                return Err(DeviceError::Unexpected);
-            }
-            for (place, value) in values.iter_mut().enumerate().filter(|_| self.access.has_values()) {
-                *value = if gives_classes {
-                    f64::from(given[place / outputs] == (place % outputs) as f32)
-                } else {
-                    given[place].into()
-                };
-            }
-            let wanted = gradients.iter_mut().flat_map(|(_, gradients)| &mut gradients[index * batch * inputs..]);
-            wanted.zip(slopes).for_each(|(out, &slope)| *out = slope.into());
-        }
-        Ok(())
-    }
-}
-
-impl Oracle<f64> for Device {
-    fn interface(&self) -> Interface<f64> {
-        let served = self.description.model.unwrap_or(Interface::unbounded(1, 1, self.access));
-        Interface { access: self.access, ..served.cast() }
-    }
-
-    fn ask(
-        &mut self,
-        points: &[f64],
-        values: &mut [f64],
-        gradients: Gradients<f64>,
-    ) -> std::result::Result<(), Refusal> {
-        self.answer(points, values, gradients).map_err(|error| {
-            let refusal =
-                if let DeviceError::Refused(Fault::Guard(refusal)) = error { refusal } else { Refusal::Failed };
-            self.failure = Some(error);
-            refusal
-        })
     }
 }
