@@ -69,7 +69,7 @@ impl<T: Real> Cell<T> {
     }
 
     pub fn store(self, fields: &mut [T]) {
-        for (fields, mark) in fields.chunks_exact_mut(3).zip([self.first, self.last]) {
+        for (fields, mark) in fields.as_chunks_mut::<3>().0.iter_mut().zip([self.first, self.last]) {
             fields.copy_from_slice(&[mark.place, mark.value, mark.noise]);
         }
         let [next, gap] = [self.next.map_or(0, |row| row + 1), self.gap as usize].map(T::of_count);

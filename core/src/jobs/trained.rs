@@ -79,7 +79,7 @@ impl<'a, T: Real> Prepared<'a, T> {
             kernel.values(Portable, rows, rows, values)?;
             (inputs, widths[0], features) = (rows.rows(), rows.rows(), values);
         }
-        let each_role = widths.windows(2).flat_map(|pair| roles(pair[0], pair[1], model.intercept));
+        let each_role = widths.array_windows().flat_map(|&[inputs, units]| roles(inputs, units, model.intercept));
         let is_network = model.objective.features == FeatureMap::Network;
         require_shape(
             each_role.clone().count() == parameters.len()

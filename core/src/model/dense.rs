@@ -143,7 +143,7 @@ impl<'a, T: Real> Dense<'a, T> {
     }
 
     fn start_of(&self, layer: usize) -> usize {
-        self.widths.windows(2).take(layer).map(|pair| (pair[0] + 1) * pair[1]).sum()
+        self.widths.array_windows().take(layer).map(|[inputs, units]| (inputs + 1) * units).sum()
     }
 
     fn layer(&self, index: usize) -> Result<Linear<'a, T>> {

@@ -107,7 +107,7 @@ pub(crate) fn hash(bytes: &[u8]) -> String {
 /// The SHA-256 of a file, or of a folder's files one after another, in the order of their names.
 pub fn hash_file(path: &Path) -> std::result::Result<String, FileError> {
     let mut digest = Sha256::new();
-    let mut add = |entry: walkdir::Result<walkdir::DirEntry>| {
+    let mut add = |entry: std::result::Result<walkdir::DirEntry, walkdir::Error>| {
         let path = entry?.into_path();
         let Some(mut file) = path.is_file().then(|| File::open(path)).transpose()? else { return Ok(()) };
         let mut block = vec![0; 1 << 16];

@@ -18,7 +18,7 @@ pub fn train_network(
     seed: u64,
 ) -> Result<Network> {
     let (widths, activations, mut random) = ([sample.width, units, 1], [Activation::Sigmoid], Random::new(seed));
-    let each_role = || widths.windows(2).flat_map(|pair| roles(pair[0], pair[1], Intercept::Free));
+    let each_role = || widths.array_windows().flat_map(|&[inputs, units]| roles(inputs, units, Intercept::Free));
     let gradient = |point: &[f64]| {
         let mut gradient: Vec<f64> =
             each_role().zip(point).map(|(role, &value)| strength * role.penalty_slopes(value)[1]).collect();

@@ -1,5 +1,6 @@
 //! The serving loop and the host's side of the protocol, over a link within this process.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use weightspill_core::Random;
@@ -124,7 +125,7 @@ fn the_guard_limits_each_answer() {
     let classes = plain.chunks(2).flat_map(|row| [row[0] >= row[1], row[0] < row[1]].map(f64::from));
     assert_eq!(answers(&mut labelled, &points).unwrap()[0], classes.collect::<Vec<_>>());
     let refused = labelled.call(&Command::Query(Some(0)), &[0; 16]);
-    assert!(matches!(refused, Err(DeviceError::Refused(Fault::Guard(Refusal::NotOffered)))));
+    assert_matches!(refused, Err(DeviceError::Refused(Fault::Guard(Refusal::NotOffered))));
 
     let mut limited = behind(Guard { bounds: Some([0.0, 1.0]), budget: Some(3), ..Guard::OPEN });
     for outside in [-0.1, 1.1, f64::NAN] {
@@ -161,7 +162,7 @@ fn a_locked_device_only_answers_queries() {
     let mut locked = connect(Loopback::serve(Locked, FRAME, 1 << 13));
     for (command, bytes) in changes() {
         open.call(&command, &bytes).unwrap();
-        assert!(matches!(locked.call(&command, &bytes), Err(DeviceError::Refused(Fault::Locked))), "{command:?}");
+        assert_matches!(locked.call(&command, &bytes), Err(DeviceError::Refused(Fault::Locked)), "{command:?}");
     }
 }
 
@@ -195,7 +196,7 @@ fn reply_to(link: &mut dyn Link, bytes: &[u8]) -> Status {
 /// Each is refused, and the model that was loaded before them is still there after each.
 pub fn survives_bad_frames(link: &mut dyn Link, count: usize) {
     let (mut random, (load, image)) = (Random::new(11), changes().remove(0));
-    assert!(matches!(reply_to(link, &encoded(&load, 0, &image)), Status::Done));
+    assert_matches!(reply_to(link, &encoded(&load, 0, &image)), Status::Done);
     let query = encoded(&Command::Query(None), 0, &[0; 16]);
     for turn in 0..count {
         let mut noise = |length: usize| (0..length).map(|_| 1 + random.below(255) as u8).collect::<Vec<_>>();
@@ -213,8 +214,8 @@ pub fn survives_bad_frames(link: &mut dyn Link, count: usize) {
             _ => (framed(&[&[other.max(2)][..], &noise(place)].concat()), Fault::Version(other.max(2))),
         };
         let status = reply_to(link, &bad);
-        assert!(matches!(status, Status::Refused(fault) if fault == expected), "{bad:?}: {status:?}");
-        assert!(matches!(reply_to(link, &query), Status::Done), "after {bad:?}");
+        assert_matches!(status, Status::Refused(fault) if fault == expected, "{bad:?}");
+        assert_matches!(reply_to(link, &query), Status::Done, "after {bad:?}");
     }
 }
 
@@ -243,7 +244,7 @@ fn no_command_with_a_right_checksum_stops_the_server() {
             status = reply_to(&mut link, &encoded(&Command::Answer(Some(Refusal::Failed)), 0, &[]));
         }
     }
-    assert!(matches!(reply_to(&mut link, &encoded(&Command::Hello, 0, &[])), Status::Hello(_)));
+    assert_matches!(reply_to(&mut link, &encoded(&Command::Hello, 0, &[])), Status::Hello(_));
 }
 
 /// An SVM on one feature, whose six numbers are cut in these lengths.
@@ -269,7 +270,7 @@ fn a_job_whose_rows_lack_targets_or_weights_is_refused() {
     for lengths in [[2, 4, 0, 0, 0], [2, 3, 1, 0, 0], [2, 2, 1, 1, 0], [2, 0, 4, 0, 0]] {
         for estimator in [Estimator::HingeRange, Estimator::Interval, Estimator::FeasibleSet(0.1, 10.0)] {
             let status = reply_to(&mut link, &job_on_svm(lengths, estimator));
-            assert!(matches!(status, Status::Refused(Fault::Failed(weightspill_core::Error::Shape))), "{status:?}");
+            assert_matches!(status, Status::Refused(Fault::Failed(weightspill_core::Error::Shape)));
         }
     }
 }
@@ -277,9 +278,9 @@ fn a_job_whose_rows_lack_targets_or_weights_is_refused() {
 #[test]
 fn a_job_whose_host_gives_up_asks_for_no_more_programs() {
     let (mut link, hello) = (Loopback::serve(Open, 1024, 1 << 13), encoded(&Command::Hello, 0, &[]));
-    assert!(matches!(reply_to(&mut link, &job_on_svm([2, 2, 2, 0, 0], Estimator::HingeRange)), Status::Balance(_)));
+    assert_matches!(reply_to(&mut link, &job_on_svm([2, 2, 2, 0, 0], Estimator::HingeRange)), Status::Balance(_));
     assert!(!matches!(reply_to(&mut link, &hello), Status::Balance(_)));
-    assert!(matches!(reply_to(&mut link, &hello), Status::Hello(_)));
+    assert_matches!(reply_to(&mut link, &hello), Status::Hello(_));
 }
 
 /// A link whose replies are changed on their way.

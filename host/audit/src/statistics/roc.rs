@@ -48,18 +48,16 @@ impl Roc {
     /// The chance that a positive outscores a negative, with ties counting half.
     pub fn auc(&self) -> f64 {
         let doubled =
-            |pair: &[Step]| ((pair[1].negatives - pair[0].negatives) * (pair[1].positives + pair[0].positives)) as f64;
-        self.steps.windows(2).map(doubled).sum::<f64>() / (2 * self.all().positives * self.all().negatives) as f64
+            |[from, to]: &[Step; 2]| ((to.negatives - from.negatives) * (to.positives + from.positives)) as f64;
+        self.steps.array_windows().map(doubled).sum::<f64>() / (2 * self.all().positives * self.all().negatives) as f64
     }
 
     /// Each row's place, and the share of the other side that it is ranked rightly against: DeLong's components.
     pub fn placements(&self) -> impl Iterator<Item = (usize, f64)> {
-        self.steps.windows(2).flat_map(|pair| {
-            let ([above, before], [with, after]) = (self.rates(pair[0]), self.rates(pair[1]));
+        self.steps.array_windows().flat_map(|&[from, to]| {
+            let ([above, before], [with, after]) = (self.rates(from), self.rates(to));
             let shares = [above.midpoint(with), 1.0 - before.midpoint(after)];
-            self.ranked[pair[0].rows()..pair[1].rows()]
-                .iter()
-                .map(move |row| (row.1 as usize, shares[usize::from(row.2)]))
+            self.ranked[from.rows()..to.rows()].iter().map(move |row| (row.1 as usize, shares[usize::from(row.2)]))
         })
     }
 

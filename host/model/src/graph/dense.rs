@@ -91,7 +91,7 @@ impl Graph {
             } {
                 finish if finish == Finish::NONE => None,
                 // A sigmoid's range starts at zero with no ReLU.
-                finish if finish == Finish::RELU => Some(Activation::Relu).filter(|_| own != Some(Activation::Sigmoid)),
+                finish if finish == Finish::RELU => (own != Some(Activation::Sigmoid)).then_some(Activation::Relu),
                 _ => return None,
             };
             grids.resize(stack.len() + 1, None);

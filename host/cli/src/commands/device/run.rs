@@ -39,7 +39,7 @@ pub fn run(served: &Served, format: Format, seed: u64) -> Result<()> {
         device: terminal.map_or(flags.spec()?.clone(), Spec::Serial).to_string(),
     };
     // A serial port takes one program at a time, and carries no log.
-    let mut probed = Some(device).filter(|_| matches!(flags.device, Some(Spec::Probe(_))));
+    let mut probed = matches!(flags.device, Some(Spec::Probe(_))).then_some(device);
     output::print(&running, format)?;
     while qemu.is_some() || probed.is_some() {
         logs.take().iter().for_each(|line| eprintln!("{}", printable(line)));
