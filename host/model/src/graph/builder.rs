@@ -1,5 +1,7 @@
 //! Building a graph whose shapes are known to agree, so that running it cannot go out of bounds.
 
+use std::collections::HashMap;
+
 use super::{Arithmetic, Constant, Finish, Graph, Node, NodeId, Op, Window, work};
 
 /// The most values that one row may take in one tensor.
@@ -29,6 +31,8 @@ pub struct GraphBuilder {
     pub(super) nodes: Vec<Node>,
     pub(super) values: usize,
     work: usize,
+    /// For each copy of a node that differs only in its finish, the first of them.
+    originals: HashMap<NodeId, NodeId>,
 }
 
 pub(super) fn count(shape: &[usize]) -> usize {
@@ -244,12 +248,38 @@ impl GraphBuilder {
             true => {
                 // The copy replaces the original, which `build` drops unless something else uses it.
                 self.work -= work(&self.nodes, &self.nodes[node]).min(self.work);
-                (self.push(op, inputs, shape)?, [own.clamp[0].max(finish.clamp[0]), own.clamp[1].min(finish.clamp[1])])
+                let copy = self.push(op, inputs, shape)?;
+                self.originals.insert(copy, *self.originals.get(&node).unwrap_or(&node));
+                (copy, [own.clamp[0].max(finish.clamp[0]), own.clamp[1].min(finish.clamp[1])])
             }
             false => (self.push(Op::Reshape, vec![node], shape)?, finish.clamp),
         };
         self.nodes[id].finish = Finish { clamp, ..finish };
         Ok(id)
+    }
+
+    /// Whether the last node depends on each.
+    fn used(&self) -> Vec<bool> {
+        let mut used = vec![false; self.nodes.len()];
+        used[self.nodes.len() - 1] = true;
+        for (id, node) in self.nodes.iter().enumerate().rev() {
+            let needed = used[id];
+            node.inputs.iter().for_each(|&input| used[input] |= needed);
+        }
+        used
+    }
+
+    /// A layer whose results are used under several finishes stays one layer, and each finish follows it.
+    fn share_copies(&mut self) {
+        let (used, mut families) = (self.used(), HashMap::<NodeId, Vec<NodeId>>::new());
+        for id in (0..used.len()).filter(|&id| used[id]) {
+            families.entry(*self.originals.get(&id).unwrap_or(&id)).or_default().push(id);
+        }
+        for (original, family) in families.into_iter().filter(|(_, family)| family.len() > 1) {
+            for copy in family.into_iter().filter(|&id| id != original) {
+                (self.nodes[copy].op, self.nodes[copy].inputs) = (Op::Reshape, vec![original]);
+            }
+        }
     }
 
     /// The graph of what `output` depends on.
@@ -258,12 +288,8 @@ impl GraphBuilder {
             return Err(GraphError::Unsupported("an output that no layer computes"));
         }
         self.nodes.truncate(output + 1);
-        let mut used = vec![false; self.nodes.len()];
-        used[output] = true;
-        for id in (0..=output).rev() {
-            let needed = used[id];
-            self.nodes[id].inputs.iter().for_each(|&input| used[input] |= needed);
-        }
+        self.share_copies();
+        let used = self.used();
         let (mut nodes, mut places) = (Vec::new(), vec![0; used.len()]);
         for (id, mut node) in self.nodes.into_iter().enumerate().filter(|&(id, _)| used[id]) {
             if let Op::Constant(constant) = &node.op
