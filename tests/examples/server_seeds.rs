@@ -12,7 +12,7 @@ use weightspill_core::wire::{Command, Fit, Header, Recovery, Stage, Victim};
 type Request = (Command, Vec<u8>);
 
 fn encoded(value: &impl serde::Serialize) -> Vec<u8> {
-    postcard::to_extend(value, Vec::new()).unwrap()
+    postcard::to_vec(value).unwrap()
 }
 
 fn with_floats(command: Command, count: usize) -> Request {

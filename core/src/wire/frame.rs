@@ -1,8 +1,8 @@
 //! One frame, in either direction.
 
-use crc::{CRC_32_ISCSI, Crc};
-use postcard::ser_flavors::crc::CrcModifier;
-use postcard::ser_flavors::{Cobs, Slice};
+use cobs::{CobsEncoder, DestBufTooSmallError};
+use crc::{CRC_32_ISCSI, Crc, Digest};
+use postcard::ser_flavors::Flavor;
 use serde::{Deserialize, Serialize};
 
 use super::Fault;
@@ -32,14 +32,39 @@ pub const fn room(buffer: usize) -> usize {
     buffer.saturating_sub(24 + buffer / 254)
 }
 
+/// Sums and stuffs bytes as they are serialised, so that a chip needs no second buffer.
+struct Framer<'a>(CobsEncoder<'a>, Digest<'static, u32>);
+
+impl Flavor for Framer<'_> {
+    type Output = usize;
+    type PushError = DestBufTooSmallError;
+    type FinalizeError = DestBufTooSmallError;
+
+    fn try_push(&mut self, byte: u8) -> Result<(), DestBufTooSmallError> {
+        self.try_extend(&[byte])
+    }
+
+    fn try_extend(&mut self, bytes: &[u8]) -> Result<(), DestBufTooSmallError> {
+        self.1.update(bytes);
+        self.0.push(bytes)
+    }
+
+    fn finalize(mut self) -> Result<usize, DestBufTooSmallError> {
+        self.0.push(&self.1.finalize().to_le_bytes())?;
+        Ok(self.0.finalize())
+    }
+}
+
 impl<'a, M> Frame<'a, M> {
     /// With its final zero. `None` if it does not fit.
     pub fn encode<'b>(&self, buffer: &'b mut [u8]) -> Option<&'b [u8]>
     where
         M: Serialize,
     {
-        let flavour = CrcModifier::new(Cobs::try_new(Slice::new(buffer)).ok()?, CHECKSUM.digest());
-        postcard::serialize_with_flavor(&(VERSION, self), flavour).ok().map(|encoded: &mut [u8]| &*encoded)
+        let framer = Framer(CobsEncoder::new(buffer), CHECKSUM.digest());
+        let length = postcard::serialize_with_flavor(&(VERSION, self), framer).ok()?;
+        *buffer.get_mut(length)? = 0;
+        Some(&buffer[..=length])
     }
 
     /// From what lay between two zeros, which it overwrites.

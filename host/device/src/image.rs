@@ -123,7 +123,7 @@ pub fn pack(model: &Model, weights: Option<Weights>, guard: Guard, key: NoiseKey
     numbers.extend(grids.iter().filter(|_| is_quantised).flat_map(figures));
     let header =
         Header { guard, key, inputs: size(model.inputs.len())?, is_scaled, is_quantised, kernel, stages, link };
-    let mut image = postcard::to_allocvec(&header).expect("a header always serialises");
+    let mut image = postcard::to_vec(&header).expect("a header always serialises");
     image.resize(image.len().next_multiple_of(4), 0);
     image.extend(bytemuck::cast_slice(&numbers));
     Ok(image)

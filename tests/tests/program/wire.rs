@@ -261,7 +261,7 @@ fn job_on_svm(lengths: [usize; 5], estimator: Estimator) -> Vec<u8> {
         lengths,
     };
     let numbers = [0.5f64, 0.0, -2.0, 2.0, 0.0, 1.0].iter().flat_map(|own| own.to_le_bytes()).collect::<Vec<_>>();
-    encoded(&Command::Job(6), 0, &postcard::to_extend(&Job::Estimate(model, estimator), numbers).unwrap())
+    encoded(&Command::Job(6), 0, &[numbers, postcard::to_vec(&Job::Estimate(model, estimator)).unwrap()].concat())
 }
 
 #[test]

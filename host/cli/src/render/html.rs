@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{DOCTYPE, Html, html};
 use weightspill_audit::{Finding, Verdict};
 use weightspill_formats::{encode_png, hash_file};
 
@@ -16,15 +16,15 @@ use crate::subject::Origin;
 /// Even text that got through as markup could then neither run nor fetch.
 const NOTHING_FROM_OUTSIDE: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
 
-fn facts<L: AsRef<str>>(lines: impl IntoIterator<Item = (L, String)>) -> Markup {
+fn facts<L: AsRef<str>>(lines: impl IntoIterator<Item = (L, String)>) -> Html {
     html! { dl { @for (label, text) in lines { dt { (label.as_ref()) } dd { (text) } } } }
 }
 
-fn badge(verdict: Verdict) -> Markup {
+fn badge(verdict: Verdict) -> Html {
     html! { strong class={ "verdict " (<&str>::from(verdict)) } { (answer(verdict)) } }
 }
 
-fn verdicts(number: usize, audit: &Audit) -> Markup {
+fn verdicts(number: usize, audit: &Audit) -> Html {
     html! {
         h3 { (audit.title()) }
         (facts(audit.gate_lines()))
@@ -38,7 +38,7 @@ fn verdicts(number: usize, audit: &Audit) -> Markup {
     }
 }
 
-fn section(number: usize, finding: &Finding) -> Markup {
+fn section(number: usize, finding: &Finding) -> Html {
     let check: &str = finding.check.into();
     html! {
         section id={ (check) "-" (number) } {
@@ -50,7 +50,7 @@ fn section(number: usize, finding: &Finding) -> Markup {
                     @for row in rows { tr { @for cell in row { td { (cell) } } } }
                 } }
             }
-            div.plots { @for chart in &finding.charts { figure role="img" aria-label=(chart.title) { (PreEscaped(plot::svg(chart))) } } }
+            div.plots { @for chart in &finding.charts { figure role="img" aria-label=(chart.title) { (Html::from_already_escaped(plot::svg(chart))) } } }
             @if let Some(picture) = &finding.samples {
                 figure {
                     img alt="Rebuilt images, each above its training image" src={ "data:image/png;base64," (BASE64_STANDARD.encode(encode_png(picture))) };
@@ -96,7 +96,7 @@ pub fn html<'a>(audits: &Audits, files: impl Iterator<Item = &'a PathBuf>) -> Re
                 meta http-equiv="Content-Security-Policy" content=(NOTHING_FROM_OUTSIDE);
                 link rel="icon" href="data:,";
                 title { "weightspill audit" @if let [only] = &audits.audits[..] { ": " (only.model.name()) } }
-                style { (PreEscaped(include_str!("report.css"))) }
+                style { (Html::from_already_escaped_const(include_str!("report.css"))) }
             }
             body {
                 h1 { "What " @if audits.audits.len() == 1 { "this model gives" } @else { "these models give" } " away" }

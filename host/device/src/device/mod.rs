@@ -178,7 +178,7 @@ impl Device {
             Some(ends.map(|(low, high)| cast_slice(&[low, high]).to_vec()).ok_or(Refusal::Failed))
         };
         let count = given.len().try_into().or(Err(DeviceError::Refused(Fault::Oversized)))?;
-        let bytes = postcard::to_extend(job, cast_slice(given).to_vec()).expect("a job always serialises");
+        let bytes = [cast_slice(given), &postcard::to_vec(job).expect("a job always serialises")[..]].concat();
         match self.converse(&Command::Job(count), &bytes, solve) {
             Ok((Status::Done, bytes)) => Ok(Ok(numbers(&bytes))),
             Ok(_) => Err(DeviceError::Unexpected),

@@ -31,8 +31,8 @@ impl Lanes {
 
     #[inline(always)]
     fn map(mut self, change: impl Fn(f32) -> f32) -> Self {
-        for lane in 0..LANES {
-            self.0[lane] = change(self.0[lane]);
+        for lane in &mut self.0 {
+            *lane = change(*lane);
         }
         self
     }
