@@ -1,7 +1,8 @@
 """Times `weightspill train` beside eager PyTorch, on the same networks, rows, batches and processor.
 
 Both gather shuffled batches from memory and take the same optimiser's steps. Reading and writing files is left out of
-both, and so is PyTorch's warm-up; ours includes drawing the first weights. Each figure is the best of three.
+both, and so is PyTorch's warm-up. Ours includes drawing the first weights, except on a GPU, where a run of one epoch is
+taken off as the warm-up. Each figure is the best of three.
 """
 
 import argparse
@@ -28,7 +29,7 @@ MODELS = 64
 
 
 def ours(folder: Path, backend: str, architecture: str, optimiser: str, count: int, epochs: int) -> float:
-    """Seconds for one step of every network."""
+    """Seconds for all the steps of every network."""
     (folder / "recipe.toml").write_text(
         f'count = {count}\ncheckpoint_seconds = 1e6\n[data]\ntrain = "rows.npz"\nnormalise = "none"\n'
         f'[model]\narchitecture = "{architecture}"\n'
@@ -36,7 +37,7 @@ def ours(folder: Path, backend: str, architecture: str, optimiser: str, count: i
     )
     command = [PROGRAM, "train", str(folder / "recipe.toml"), "--backend", backend, "--format", "json"]
     report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-    return float(report["seconds"] / report["steps"])
+    return float(report["seconds"])
 
 
 def optimiser_of(name: str, parameters: list[Tensor]) -> torch.optim.Optimizer:
@@ -88,6 +89,7 @@ def batched(optimiser: str, rows: list[Tensor], steps: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backend", default="cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("only", nargs="*", help="architectures")
     arguments = parser.parse_args()
     backend, random, missed = arguments.backend, np.random.default_rng(0), []
@@ -101,9 +103,9 @@ def main() -> None:
         ("vgg-11", "sgd", 4),
         ("resnet-18", "sgd", 2),
     ]
-    print("| networks | ours, ms a step | PyTorch | ours over PyTorch | at most |\n|---|---|---|---|---|")
+    print("| networks | ours, ms a step | PyTorch | ours over PyTorch | at most | our warm-up, s |\n" + "|---" * 6 + "|")
     for architecture, optimiser, steps in (case for case in cases if case[0] in (arguments.only or case)):
-        axes, epochs = [784] if architecture == "mlp" else [32, 32, 3], 1 if backend == "cpu" else 50
+        axes, epochs = [784] if architecture == "mlp" else [32, 32, 3], 1 if backend == "cpu" else 1200 // steps
         inputs, labels = random.standard_normal((steps * BATCH, *axes), np.float32), np.arange(steps * BATCH) % 10
         rows, count = (
             [torch.tensor(own, device=backend) for own in (inputs, labels)],
@@ -112,15 +114,18 @@ def main() -> None:
         runs = []
         with tempfile.TemporaryDirectory() as folder:
             np.savez(Path(folder) / "rows.npz", x=inputs, y=labels)
-            for _ in range(3):
-                run = [ours(Path(folder), backend, architecture, optimiser, count, epochs)]
-                run.append(count * alone(architecture, optimiser, rows, steps * epochs * min(count, 8)))
+            job = (Path(folder), backend, architecture, optimiser, count)
+            for _ in range(arguments.repeats):
+                run = [0.0, ours(*job, epochs)] if backend == "cpu" else [ours(*job, 1), ours(*job, epochs + 1)]
+                run.append(count * alone(architecture, optimiser, rows, steps * max(epochs, min(count, 8))))
                 runs.append(run + ([batched(optimiser, rows, steps * epochs // 4)] if count > 1 else []))
-        own, *peers = np.min(runs, axis=0)
+        warm_up, whole, *peers = np.min(runs, axis=0)
+        own = (whole - warm_up) / (steps * epochs)
         ways = [("one after another", 0.5), ("batched", 1.0)] if count > 1 else [("", 2.0 if backend == "cpu" else 1.2)]
         for peer, (way, most) in zip(peers, ways, strict=True):
             name = f"{count} x {architecture}, {optimiser}"
-            print(f"| {name} | {1e3 * own:.1f} | {1e3 * peer:.1f} {way} | {own / peer:.2f} | {most} |", flush=True)
+            times = f"{1e3 * own:.2f} | {1e3 * peer:.2f} {way}"
+            print(f"| {name} | {times} | {own / peer:.2f} | {most} | {warm_up:.1f} |", flush=True)
             missed += [f"{name} {way}"] * bool(own / peer > most)
     sys.exit(f"missed: {'; '.join(missed)}" if missed else 0)
 

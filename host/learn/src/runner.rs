@@ -95,6 +95,11 @@ impl<'a> Runner<'a> {
         (self.constants[node], self.is_variable[node]) = (Some(values), true);
     }
 
+    fn is_zero(&self, node: NodeId) -> bool {
+        let values = self.graph.constant(node).filter(|_| !self.is_variable[node]);
+        values.is_some_and(|own| own.values.iter().all(|&value| value == 0.0))
+    }
+
     /// A node's values for rows `[count, inputs]`, as `[count, its size]`.
     pub fn run(&self, rows: &Tensor, node: NodeId, observer: Option<Observer>) -> Result<Tensor> {
         Ok(self.forward(rows, node, Wanted::Nothing, observer)?.results)
@@ -124,6 +129,7 @@ impl<'a> Runner<'a> {
                 count,
                 inputs: sources.iter().map(|&input| values[input].clone().expect("inputs come first")).collect(),
                 wanted: sources.iter().map(|&input| is_tracked[input]).collect(),
+                is_bare: node.op.is_layer() && self.is_zero(sources[2]),
                 packed: is_fixed.then(|| self.packed[id].get_or_init(|| pack(graph, node, self.precision))),
                 normalises: wanted == Wanted::Training,
             };

@@ -66,7 +66,7 @@ fn defended_steps_are_pytorchs() {
             defence: Some(Defence { kind, strength, shape }),
             ..Settings::default()
         };
-        for backend in [Backend::CPU, Backend::PORTABLE] {
+        for backend in [Backend::CPU, gpu()] {
             let job = Job { reference: Some(&reference), ..Job::new(&graph, Start::default(), settings, &members) };
             assert_outputs(
                 kind.name(),

@@ -20,7 +20,7 @@ fn widened(tensor: &Tensor) -> Vec<f64> {
 fn operators_differentiate_as_pytorchs_do() {
     let cases: Vec<Value> = serde_json::from_str(&fixture_text("networks/gradients.json")).unwrap();
     assert!(cases.len() >= 18);
-    for (case, backend) in cases.iter().flat_map(|case| [(case, Backend::CPU), (case, Backend::PORTABLE)]) {
+    for (case, backend) in cases.iter().flat_map(|case| [(case, Backend::CPU), (case, gpu())]) {
         let name = case["model"].as_str().unwrap();
         let model = read_models(&fixtures().join("networks").join(name)).unwrap().models.remove(0).model.unwrap();
         let Body::Graph(graph) = &model.body else { panic!("{name} is no graph") };

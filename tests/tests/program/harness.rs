@@ -1,10 +1,11 @@
 use std::fs;
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::Value;
 use tempfile::TempDir;
+use weightspill_learn::Backend;
 
 pub struct Ran {
     pub status: i32,
@@ -12,8 +13,14 @@ pub struct Ran {
     pub err: String,
 }
 
+/// Tests start in their crate's folder, here or on a GPU's host.
 pub fn fixtures() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures")
+    std::path::absolute("fixtures").unwrap()
+}
+
+/// The GPU under the `cuda` feature, and otherwise the CPU run as one.
+pub fn gpu() -> Backend {
+    if cfg!(feature = "cuda") { Backend::cuda(true).unwrap() } else { Backend::PORTABLE }
 }
 
 pub fn fixture_text(name: &str) -> String {
@@ -23,14 +30,14 @@ pub fn fixture_text(name: &str) -> String {
 /// The program, started among the fixtures.
 pub fn program() -> Command {
     let tests = std::env::current_exe().unwrap();
-    let mut command = Command::new(tests.ancestors().nth(2).unwrap().join("weightspill"));
+    let built = tests.ancestors().map(|folder| folder.join("weightspill")).find(|path| path.is_file());
+    let mut command = Command::new(built.expect("run the tests of the whole workspace, which builds the program"));
     command.current_dir(fixtures());
     command
 }
 
 pub fn run(arguments: &[&str]) -> Ran {
-    let output =
-        program().args(arguments).output().expect("run the tests of the whole workspace, which builds the program");
+    let output = program().args(arguments).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     Ran { status: output.status.code().unwrap(), out: text(output.stdout), err: text(output.stderr) }
 }

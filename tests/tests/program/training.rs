@@ -125,8 +125,7 @@ fn a_gpus_stack_of_networks_trains_as_each_does_alone() {
     let graph =
         Architecture { hidden: vec![7, 5], ..Architecture::usual(Family::Mlp) }.build(&[6], 1, Link::Sigmoid).unwrap();
     let job = Job::new(&graph, Start::default(), Settings { batch: 16, rate: 0.02, ..Settings::default() }, &examples);
-    let [alone, stacked] =
-        [Backend::CPU, Backend::PORTABLE].map(|backend| job.run(&[1, 2, 3], &backend, &Forgetful).unwrap());
+    let [alone, stacked] = [Backend::CPU, gpu()].map(|backend| job.run(&[1, 2, 3], &backend, &Forgetful).unwrap());
     for (alone, stacked) in alone.iter().zip(&stacked) {
         let [alone, stacked] = [alone, stacked]
             .map(|own| widened(run_rows(&own.graph, graph.output(), &examples.inputs, &Backend::CPU).unwrap()));
@@ -163,6 +162,26 @@ fn every_network_is_written_as_it_runs() {
 proptest! {
     #![proptest_config(ProptestConfig { cases: 60, rng_seed: proptest::test_runner::RngSeed::Fixed(8), failure_persistence: None, ..ProptestConfig::default() })]
 
+    /// Sizes on both sides of those at which a GPU splits its sums among blocks.
+    #[test]
+    fn both_backends_agree_on_batch_normalisation(rows in 2..40usize, side in 1..24usize, channels in 1..70usize) {
+        let (mut builder, mut random) = (GraphBuilder::new(vec![1, side, 5, channels]).unwrap(), Random::new(rows as u64));
+        let [zeros, ones] = [0.0, 1.0].map(|value| vec![value; channels]);
+        let last = builder.batch_norm(0, 3, [&zeros, &ones, &ones, &zeros], 0.0).unwrap();
+        let graph = builder.build(last).unwrap();
+        let [inputs, slopes] = [(); 2].map(|()| Vec::from_iter((0..rows * graph.nodes[0].size()).map(|_| random.normal::<f32>())));
+        let [ours, theirs] = [Backend::CPU, gpu()].map(|backend| {
+            let mut runner = Runner::new(&graph, Precision::Float, &backend).unwrap();
+            Start::default().variables(&graph).into_iter().for_each(|node| runner.set(node, runner.constant(node).clone()));
+            let [inputs, slopes] = [&inputs, &slopes].map(|values| backend.tensor(values.clone(), (rows, ())).unwrap());
+            let tape = runner.record(&inputs, graph.output(), Wanted::Training).unwrap();
+            let gradients = tape.pull_back(&slopes).unwrap().into_iter().flatten();
+            Vec::from_iter(gradients.chain([tape.results]).map(|own| widened(flat(&own).unwrap())))
+        });
+        assert_eq!((ours.len(), theirs.len()), (3, 3));
+        ours.iter().zip(&theirs).for_each(|(ours, theirs)| assert_outputs("the normalisation", ours, theirs, 1e-4));
+    }
+
     /// The CPU's kernels share no code with the operators that a GPU runs.
     #[test]
     fn both_backends_agree_on_any_window(
@@ -182,7 +201,7 @@ proptest! {
         };
         let Ok(graph) = last.and_then(|last| builder.build(last)) else { return Ok(()) };
         let [rows, slopes] = [0, graph.output()].map(|node| Vec::from_iter((0..3 * graph.nodes[node].size()).map(|_| random.normal::<f32>())));
-        let [ours, portable] = [Backend::CPU, Backend::PORTABLE].map(|backend| {
+        let [ours, portable] = [Backend::CPU, gpu()].map(|backend| {
             let mut runner = Runner::new(&graph, Precision::Float, &backend).unwrap();
             Start::default().variables(&graph).into_iter().for_each(|node| runner.set(node, runner.constant(node).clone()));
             let [rows, slopes] = [&rows, &slopes].map(|values| backend.tensor(values.clone(), (3, ())).unwrap());

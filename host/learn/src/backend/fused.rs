@@ -1,11 +1,9 @@
-//! A formula on tensors, written once. The CPU runs it in one pass, and a GPU an operation at a time.
+//! A formula on tensors, written once. The CPU and CUDA each run it in one pass, and Metal an operation at a time.
 
-use std::cell::RefCell;
-use std::ops::{Add, Div, Mul, Sub};
-
-use candle_core::{D, DType, Result, Tensor};
+use candle_core::{Result, Tensor};
 use rayon::prelude::*;
 
+use super::formula::{Results, Term, on_whole_tensors};
 use super::lanes::{LANES, Lanes};
 use super::vectorised;
 use super::{Backend, Values};
@@ -89,10 +87,10 @@ impl Backend {
         &self,
         inputs: [&Tensor; I],
         on_lanes: impl Fn([Lanes; I]) -> [Lanes; O] + Sync + Copy,
-        on_tensors: impl for<'a> Fn([Whole<'a>; I]) -> [Whole<'a>; O],
+        on_tensors: impl for<'a> Fn([Term<'a>; I]) -> [Term<'a>; O],
     ) -> Result<[Tensor; O]> {
         if !self.has_kernels {
-            return Whole::run(inputs, on_tensors);
+            return on_whole_tensors(inputs, on_tensors, Results::New);
         }
         let (inputs, count) = (all(inputs.map(Tensor::contiguous))?, inputs[0].elem_count());
         let lines = Lines::new(&inputs, inputs.iter().map(Tensor::elem_count).find(|&own| own < count).unwrap_or(2048));
@@ -128,10 +126,10 @@ impl Backend {
         &self,
         inputs: [&Tensor; I],
         on_lanes: impl Fn([Lanes; I]) -> [Lanes; O] + Sync + Copy,
-        on_tensors: impl for<'a> Fn([Whole<'a>; I]) -> [Whole<'a>; O],
+        on_tensors: impl for<'a> Fn([Term<'a>; I]) -> [Term<'a>; O],
     ) -> Result<[Tensor; O]> {
         if !self.has_kernels {
-            return all(Whole::run(inputs, on_tensors)?.map(|result| result.sum(D::Minus2)));
+            return on_whole_tensors(inputs, on_tensors, Results::Sums);
         }
         let (inputs, count, row) = (all(inputs.map(Tensor::contiguous))?, inputs[0].elem_count(), inputs[0].dim(1)?);
         let lines = Lines::new(&inputs, row);
@@ -171,73 +169,3 @@ impl Backend {
         }))
     }
 }
-
-/// A tensor within a formula, with the operations of [`Lanes`].
-#[derive(Clone, Copy)]
-pub(crate) struct Whole<'a>(&'a RefCell<Result<Vec<Tensor>>>, usize);
-
-impl Whole<'_> {
-    pub(super) fn run<const I: usize, const O: usize>(
-        inputs: [&Tensor; I],
-        formula: impl for<'a> Fn([Whole<'a>; I]) -> [Whole<'a>; O],
-    ) -> Result<[Tensor; O]> {
-        let made = RefCell::new(Ok(inputs.map(Tensor::clone).to_vec()));
-        let places = formula(std::array::from_fn(|place| Whole(&made, place))).map(|result| result.1);
-        made.into_inner().map(|made| places.map(|place| made[place].clone()))
-    }
-
-    /// The first error stands for every later result.
-    fn with(self, other: Self, operate: impl FnOnce(&Tensor, &Tensor) -> Result<Tensor>) -> Self {
-        let made = self.0.replace(Ok(Vec::new())).and_then(|mut made| {
-            made.push(operate(&made[self.1], &made[other.1])?);
-            Ok(made)
-        });
-        let place = made.as_ref().map_or(0, |made| made.len() - 1);
-        *self.0.borrow_mut() = made;
-        Self(self.0, place)
-    }
-
-    pub fn sqrt(self) -> Self {
-        self.with(self, |own, _| own.sqrt())
-    }
-
-    pub fn clamp(self, low: f32, high: f32) -> Self {
-        self.with(self, |own, _| match [low, high] {
-            [f32::NEG_INFINITY, f32::INFINITY] => Ok(own.clone()),
-            [0.0, f32::INFINITY] => own.relu(),
-            _ => own.clamp(low, high),
-        })
-    }
-
-    pub fn within(self, low: f32, high: f32) -> Self {
-        self.with(self, |own, _| match [low, high] {
-            [0.0, f32::INFINITY] => own.relu()?.sign(),
-            _ => (own.gt(low)? * own.lt(high)?)?.to_dtype(DType::F32),
-        })
-    }
-
-    pub fn sigmoid(self) -> Self {
-        self.with(self, |own, _| crate::operators::sigmoid(own))
-    }
-}
-
-macro_rules! arithmetic {
-    ($($name:ident $method:ident $broadcast:ident),*) => {$(
-        impl $name for Whole<'_> {
-            type Output = Self;
-
-            fn $method(self, other: Self) -> Self {
-                self.with(other, Tensor::$broadcast)
-            }
-        }
-
-        impl $name<f32> for Whole<'_> {
-            type Output = Self;
-
-            fn $method(self, other: f32) -> Self {
-                self.with(self, |own, _| $name::$method(own, f64::from(other)))
-            }
-        }
-    )*};
-}
-arithmetic!(Add add broadcast_add, Sub sub broadcast_sub, Mul mul broadcast_mul, Div div broadcast_div);

@@ -1,11 +1,12 @@
-//! A formula that overwrites its inputs on the CPU, which halves the memory that an optimiser's step moves.
+//! A formula that overwrites its inputs, which halves the memory that an optimiser's step moves.
 
 use std::cell::RefCell;
 
 use candle_core::{CpuStorage, InplaceOp1, Layout, Result, Tensor};
 use rayon::prelude::*;
 
-use super::fused::{BLOCK, Whole, blocks_of};
+use super::formula::{Results, Term, on_whole_tensors};
+use super::fused::{BLOCK, blocks_of};
 use super::lanes::{LANES, Lanes};
 use super::vectorised;
 use super::{Backend, Values};
@@ -38,10 +39,10 @@ impl Backend {
         &self,
         inputs: [&Tensor; I],
         on_lanes: impl Fn([Lanes; I]) -> [Lanes; O] + Sync + Copy,
-        on_tensors: impl for<'a> Fn([Whole<'a>; I]) -> [Whole<'a>; O],
+        on_tensors: impl for<'a> Fn([Term<'a>; I]) -> [Term<'a>; O],
     ) -> Result<[Tensor; O]> {
         if !self.has_kernels {
-            return Whole::run(inputs, on_tensors);
+            return on_whole_tensors(inputs, on_tensors, Results::InPlace);
         }
         let kept = inputs[O..].iter().map(|own| own.contiguous()).collect::<Result<Vec<_>>>()?;
         let (kept, mut taken) = (Vec::from_iter(kept.iter().map(Values::of)), [(); O].map(|()| Swap::default()));

@@ -1,5 +1,8 @@
 //! Where tensors live, and the few operations that everything else is written in.
 
+#[cfg(feature = "cuda")]
+pub(crate) mod cuda;
+mod formula;
 mod fused;
 mod in_place;
 mod lanes;
@@ -10,13 +13,14 @@ use std::ops::{Deref, Range};
 use candle_core::{Device, Result, Shape, Storage, StorageRef, Tensor};
 use rayon::prelude::*;
 
+pub(crate) use formula::arithmetic;
 pub(crate) use fused::{fuse, sum_rows};
 pub(crate) use lanes::{LANES, Lanes};
 pub(crate) use weightspill_model::vectorised;
 
 use crate::Error;
 
-/// A processor. On the CPU, operators are our own kernels; elsewhere they are made of candle's.
+/// A processor. An operator for which it has no kernel of ours is made of candle's.
 #[derive(Clone, Debug)]
 pub struct Backend {
     device: Device,
@@ -25,15 +29,19 @@ pub struct Backend {
 
 impl Backend {
     pub const CPU: Self = Self { device: Device::Cpu, has_kernels: true };
-    /// What a GPU runs, on the CPU, so that it can be tested without one.
+    /// The CPU run as a GPU is, in candle's operators, so that this can be tested without one.
     pub const PORTABLE: Self = Self { device: Device::Cpu, has_kernels: false };
 
     /// `is_exact` turns off TF32, whose products have ten bits and take half the time.
     #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
     pub fn cuda(is_exact: bool) -> crate::Result<Self> {
-        #[cfg(feature = "cuda")]
-        candle_core::cuda::set_gemm_reduced_precision_f32(!is_exact);
-        Self::gpu("cuda", cfg!(feature = "cuda").then(|| Device::new_cuda(0)))
+        cfg_select! {
+            feature = "cuda" => {
+                candle_core::cuda::set_gemm_reduced_precision_f32(!is_exact);
+                Self::gpu("cuda", Some(cuda::open()))
+            }
+            _ => Self::gpu("cuda", None),
+        }
     }
 
     pub fn metal() -> crate::Result<Self> {
@@ -88,7 +96,7 @@ impl Backend {
         {
             return total as u64;
         }
-        let mut system = sysinfo::System::new();
+        let Ok(mut system) = sysinfo::System::new() else { return u64::MAX };
         system.refresh_memory();
         system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory)
     }

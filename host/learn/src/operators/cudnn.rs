@@ -1,20 +1,25 @@
 //! Convolutions and both of their gradients by cuDNN, with the channels last.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use candle_core::cuda::cudarc::cudnn::safe::{ConvBackwardData, ConvBackwardFilter, ConvForward, Cudnn};
-use candle_core::cuda::cudarc::cudnn::sys::{cudnnConvolutionMode_t, cudnnMathType_t, cudnnTensorFormat_t};
+use candle_core::cuda::cudarc::cudnn::safe::{
+    ConvBackwardData, ConvBackwardFilter, ConvDescriptor, ConvForward, Cudnn, FilterDescriptor, TensorDescriptor,
+};
+use candle_core::cuda::cudarc::cudnn::sys::{self, cudnnConvolutionMode_t, cudnnMathType_t, cudnnTensorFormat_t};
 use candle_core::op::BackpropOp;
-use candle_core::{CudaStorage, Result, Storage, Tensor};
+use candle_core::{CudaDevice, CudaStorage, Result, Storage, Tensor};
 use weightspill_model::graph::Window;
 
 use super::{Call, Done};
+use crate::backend::cuda::{layers::transposed, view};
 use crate::backend::sum_rows;
 
 thread_local! {
     /// A handle cannot leave its thread. The program opens one GPU.
     static HANDLE: RefCell<Option<Arc<Cudnn>>> = const { RefCell::new(None) };
+    static PLANS: RefCell<HashMap<Convolution, Plan>> = RefCell::default();
 }
 
 /// Which of a convolution's three tensors is worked out from the other two.
@@ -25,105 +30,139 @@ enum Unknown {
     Results,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Convolution {
     /// Its padding is the same on both sides.
     window: Window,
     groups: usize,
     /// Of each [`Unknown`]. Filters are `[out, height, width, in]`.
     shapes: [[usize; 4]; 3],
+    allows_tf32: bool,
+}
+
+/// A convolution as cuDNN knows it. Choosing an algorithm takes longer than running it, so each is kept with the bytes
+/// of its workspace.
+struct Plan {
+    convolution: ConvDescriptor<f32>,
+    images: TensorDescriptor<f32>,
+    filters: FilterDescriptor<f32>,
+    results: TensorDescriptor<f32>,
+    for_images: OnceCell<(sys::cudnnConvolutionBwdDataAlgo_t, usize)>,
+    for_filters: OnceCell<(sys::cudnnConvolutionBwdFilterAlgo_t, usize)>,
+    for_results: OnceCell<(sys::cudnnConvolutionFwdAlgo_t, usize)>,
 }
 
 impl Convolution {
-    /// `known` are the other two, in the order of [`Unknown`].
-    #[expect(unsafe_code, reason = "cudarc cannot check that a buffer has its descriptor's size")]
-    fn solve(&self, unknown: Unknown, known: [&Tensor; 2]) -> Result<Tensor> {
-        let shapes = (0..3).filter(|&place| place != unknown as usize).map(|place| &self.shapes[place][..]);
-        let known = known
-            .iter()
-            .zip(shapes)
-            .map(|(own, shape)| own.reshape(shape)?.contiguous())
-            .collect::<Result<Vec<_>>>()?;
-        let device = known[0].device().as_cuda_device()?.clone();
+    fn plan(&self, device: &CudaDevice) -> Result<Plan> {
         let handle = HANDLE.with_borrow_mut(|handle| match handle {
             Some(handle) => Ok(handle.clone()),
             None => Cudnn::new(device.cuda_stream()).map(|made| handle.insert(made).clone()),
         })?;
-        let (Window { padding, stride, dilation, .. }, signed) =
-            (self.window, |pair: [usize; 2]| pair.map(|own| own as i32));
-        let mode = cudnnConvolutionMode_t::CUDNN_CROSS_CORRELATION;
-        let mut conv = handle.create_conv2d::<f32>(
-            signed(padding.map(|sides| sides[0])),
-            signed(stride),
-            signed(dilation),
-            mode,
-        )?;
-        conv.set_group_count(self.groups as i32)?;
-        let is_reduced = candle_core::cuda::gemm_reduced_precision_f32();
-        conv.set_math_type(if is_reduced {
-            cudnnMathType_t::CUDNN_DEFAULT_MATH
-        } else {
-            cudnnMathType_t::CUDNN_FMA_MATH
+        let Window { padding, stride, dilation, .. } = self.window;
+        let [padding, stride, dilation] =
+            [padding.map(|sides| sides[0]), stride, dilation].map(|pair| pair.map(|own| own as i32));
+        let mut convolution =
+            handle.create_conv2d(padding, stride, dilation, cudnnConvolutionMode_t::CUDNN_CROSS_CORRELATION)?;
+        convolution.set_group_count(self.groups as i32)?;
+        convolution.set_math_type(match self.allows_tf32 {
+            true => cudnnMathType_t::CUDNN_DEFAULT_MATH,
+            false => cudnnMathType_t::CUDNN_FMA_MATH,
         })?;
         // cuDNN names the channels second, wherever they are stored.
         let [images, filters, results] =
             self.shapes.map(|[count, height, width, channels]| [count, channels, height, width].map(|own| own as i32));
         let format = cudnnTensorFormat_t::CUDNN_TENSOR_NHWC;
-        let (conv, x, y) = (
-            &conv,
-            &handle.create_4d_tensor::<f32>(format, images)?,
-            &handle.create_4d_tensor::<f32>(format, results)?,
-        );
-        let w = &handle.create_4d_filter::<f32>(format, filters)?;
+        Ok(Plan {
+            convolution,
+            images: handle.create_4d_tensor(format, images)?,
+            filters: handle.create_4d_filter(format, filters)?,
+            results: handle.create_4d_tensor(format, results)?,
+            for_images: OnceCell::new(),
+            for_filters: OnceCell::new(),
+            for_results: OnceCell::new(),
+        })
+    }
 
+    /// `known` are the other two, in the order of [`Unknown`].
+    fn solve(&self, unknown: Unknown, known: [&Tensor; 2]) -> Result<Tensor> {
+        let shapes = (0..3).filter(|&place| place != unknown as usize).map(|place| &self.shapes[place][..]);
+        let shaped = known.iter().zip(shapes).map(|(own, shape)| own.reshape(shape)?.contiguous());
+        let known = shaped.collect::<Result<Vec<_>>>()?;
+        PLANS.with_borrow_mut(|plans| {
+            if !plans.contains_key(self) {
+                plans.insert(*self, self.plan(known[0].device().as_cuda_device()?)?);
+            }
+            plans[self].run(unknown, &known, &self.shapes[unknown as usize])
+        })
+    }
+}
+
+impl Plan {
+    #[expect(unsafe_code, reason = "cudarc cannot check that a buffer has its descriptor's size")]
+    fn run(&self, unknown: Unknown, known: &[Tensor], shape: &[usize]) -> Result<Tensor> {
+        let (device, Self { convolution: conv, images: x, filters: w, results: y, .. }) =
+            (known[0].device().as_cuda_device()?, self);
         let held = [known[0].storage_and_layout(), known[1].storage_and_layout()];
-        let view = |side: usize| match &*held[side].0 {
-            Storage::Cuda(own) => Ok(own.as_cuda_slice::<f32>()?.slice(held[side].1.start_offset()..)),
-            _ => candle_core::bail!("a convolution's tensors are on different processors"),
-        };
-        let (first, second, shape) = (view(0)?, view(1)?, &self.shapes[unknown as usize][..]);
-        let mut found = device.alloc_zeros::<f32>(shape.iter().product())?;
+        let (first, second) = (view(&held[0].0, held[0].1)?, view(&held[1].0, held[1].1)?);
+        // SAFETY: cuDNN writes all of it, and reads none when it is to keep no share of it.
+        let mut found = unsafe { device.alloc::<f32>(shape.iter().product())? };
         macro_rules! launch {
-            ($pass:expr, $($buffers:expr),*) => {{
-                let pass = $pass;
-                let algorithm = pass.pick_algorithm()?;
+            ($kept:expr, $pass:expr, $($buffers:expr),*) => {{
+                let (algorithm, bytes) = match $kept.get() {
+                    Some(&chosen) => chosen,
+                    None => {
+                        let algorithm = $pass.pick_algorithm()?;
+                        let chosen = (algorithm, $pass.get_workspace_size(algorithm)?);
+                        *$kept.get_or_init(|| chosen)
+                    }
+                };
                 // SAFETY: cuDNN writes its workspace before it reads it, and each buffer was given its descriptor's shape.
                 unsafe {
-                    let mut workspace = device.alloc::<u8>(pass.get_workspace_size(algorithm)?.max(1))?;
-                    pass.launch(algorithm, Some(&mut workspace), (1.0, 0.0), $($buffers),*)?
+                    let mut workspace = (bytes > 0).then(|| device.alloc::<u8>(bytes)).transpose()?;
+                    $pass.launch(algorithm, workspace.as_mut(), (1.0, 0.0), $($buffers),*)?
                 }
             }};
         }
         match unknown {
-            Unknown::Images => launch!(ConvBackwardData { conv, dx: x, w, dy: y }, &mut found, &first, &second),
-            Unknown::Filters => launch!(ConvBackwardFilter { conv, x, dw: w, dy: y }, &first, &mut found, &second),
-            Unknown::Results => launch!(ConvForward { conv, x, w, y }, &first, &second, &mut found),
+            Unknown::Images => {
+                launch!(self.for_images, ConvBackwardData { conv, dx: x, w, dy: y }, &mut found, &first, &second)
+            }
+            Unknown::Filters => {
+                launch!(self.for_filters, ConvBackwardFilter { conv, x, dw: w, dy: y }, &first, &mut found, &second)
+            }
+            Unknown::Results => launch!(self.for_results, ConvForward { conv, x, w, y }, &first, &second, &mut found),
         }
-        Ok(Tensor::from_storage(
-            Storage::Cuda(CudaStorage::wrap_cuda_slice(found, device)),
-            shape,
-            BackpropOp::none(),
-            false,
-        ))
+        let storage = Storage::Cuda(CudaStorage::wrap_cuda_slice(found, device.clone()));
+        Ok(Tensor::from_storage(storage, shape, BackpropOp::none(), false))
     }
 }
 
 impl Call<'_> {
+    /// The first input, as `[count, height, width, channels]`.
+    pub(super) fn images(&self) -> Result<Tensor> {
+        let source = &self.graph.nodes[self.node.inputs[0]].shape;
+        self.inputs[0].reshape(((), source[1], source[2], source[3]))
+    }
+
     pub(super) fn cudnn_convolution(&self, window: Window, groups: usize) -> Result<Done> {
-        let (source, shape) = (&self.graph.nodes[self.node.inputs[0]].shape, &self.node.shape);
-        let (height, width, channels, outputs) = (source[1], source[2], source[3], shape[3]);
+        let (images, shape) = (self.images()?, &self.node.shape);
+        let ((count, height, width, channels), outputs) = (images.dims4()?, shape[3]);
         // cuDNN pads both sides alike, so any more zeros are added here.
         let even = window.padding.map(|[before, after]| before.min(after));
         let [down, across] = [0, 1].map(|axis| window.padding[axis].map(|side| side - even[axis]));
-        let images = self.inputs[0].reshape(((), height, width, channels))?;
         let images = images.pad_with_zeros(1, down[0], down[1])?.pad_with_zeros(2, across[0], across[1])?;
-        let filters = self.inputs[1]
-            .reshape((window.size[0], window.size[1], channels / groups, outputs))?
-            .permute([3, 0, 1, 2])?
-            .contiguous()?;
-        let shapes = [images.dims4()?.into(), filters.dims4()?.into(), [images.dim(0)?, shape[1], shape[2], outputs]];
-        let convolution =
-            Convolution { window: Window { padding: even.map(|side| [side; 2]), ..window }, groups, shapes };
-        let results = self.add(&convolution.solve(Unknown::Results, [&images, &filters])?, &self.inputs[2])?;
+        let filters = transposed(&self.inputs[1].reshape(((), outputs))?)?;
+        let convolution = Convolution {
+            window: Window { padding: even.map(|side| [side; 2]), ..window },
+            groups,
+            shapes: [
+                images.dims4()?.into(),
+                [outputs, window.size[0], window.size[1], channels / groups],
+                [count, shape[1], shape[2], outputs],
+            ],
+            allows_tf32: candle_core::cuda::gemm_reduced_precision_f32(),
+        };
+        let results = self.add_biases(&convolution.solve(Unknown::Results, [&images, &filters])?, &self.inputs[2])?;
         let (backend, wanted) = (self.backend.clone(), self.wanted.clone());
         Ok(Done::new(results, move |slopes| {
             let in_images = || {
@@ -132,7 +171,7 @@ impl Call<'_> {
                     .narrow(1, down[0], height)?
                     .narrow(2, across[0], width)
             };
-            let in_weights = || convolution.solve(Unknown::Filters, [&images, slopes])?.permute([1, 2, 3, 0]);
+            let in_weights = || transposed(&convolution.solve(Unknown::Filters, [&images, slopes])?.flatten_from(1)?);
             let in_biases =
                 || sum_rows!(backend, [slope = &slopes.reshape(((), outputs))?] => [slope]).map(|[sums]| sums);
             Ok(vec![

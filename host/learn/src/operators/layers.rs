@@ -52,7 +52,9 @@ impl Call<'_> {
                     Layer { sliding: Sliding::new(Window::SINGLE, [count, 1], width), is_depthwise: false, outputs };
                 backend.tensor(layer.forward(packed, self.finish, &Values::of(&rows)), ((),))?
             }
-            None => self.add(&backend.multiply(&rows, &weights)?, &self.inputs[2].reshape(shape(1, outputs))?)?,
+            None => {
+                self.add_biases(&backend.multiply(&rows, &weights)?, &self.inputs[2].reshape(shape(1, outputs))?)?
+            }
         };
         Ok(Done::new(results, move |slopes| {
             let slopes = slopes.reshape(&shape_of_results[..])?;
@@ -104,6 +106,13 @@ impl Call<'_> {
     }
 
     pub(super) fn pool(&self, window: Window, average: Option<bool>) -> Result<Done> {
+        #[cfg(feature = "cuda")]
+        if self.inputs[0].device().is_cuda() {
+            let (images, windows) = (self.images()?, [self.node.shape[1], self.node.shape[2]]);
+            let (results, pull_back) = crate::backend::cuda::layers::pool(&images, (window, windows), average)?;
+            let results = finish(self.backend, &results, self.finish)?;
+            return Ok(Done::new(results, move |slopes| Ok(vec![Some(pull_back(slopes)?)])));
+        }
         let pool = Pool::new(self.sliding(window, self.node.shape[3]), average);
         if !self.backend.has_kernels() {
             return self.by_autodiff(self.finish, |inputs| self.unfolded_pool(&inputs[0], &pool));

@@ -32,6 +32,8 @@ pub(crate) struct Call<'a> {
     pub inputs: Vec<Tensor>,
     /// For each input, whether a gradient is taken in it.
     pub wanted: Vec<bool>,
+    /// Whether it is a layer whose biases are zero, and stay so.
+    pub is_bare: bool,
     /// A layer's parameters, if they never change.
     pub packed: Option<&'a Packed>,
     /// Whether batch normalisation uses this batch's own moments, as it does in training.
@@ -88,6 +90,11 @@ impl Call<'_> {
         }))
     }
 
+    /// A layer's results from its products.
+    fn add_biases(&self, products: &Tensor, biases: &Tensor) -> Result<Tensor> {
+        if self.is_bare && *self.finish == Finish::NONE { Ok(products.clone()) } else { self.add(products, biases) }
+    }
+
     /// A sum and the node's finish, in one pass unless it rounds.
     fn add(&self, left: &Tensor, right: &Tensor) -> Result<Tensor> {
         let [low, high] = if self.finish.quantise.is_none() { self.finish.clamp } else { Finish::NONE.clamp };
@@ -140,6 +147,10 @@ pub(crate) fn sigmoid(scores: &Tensor) -> Result<Tensor> {
 
 /// On the last axis.
 pub(crate) fn log_softmax(scores: &Tensor) -> Result<Tensor> {
+    #[cfg(feature = "cuda")]
+    if scores.device().is_cuda() && !scores.track_op() {
+        return crate::backend::cuda::layers::log_softmax(scores);
+    }
     let below = scores.broadcast_sub(&scores.detach().max_keepdim(D::Minus1)?)?;
     below.broadcast_sub(&below.exp()?.sum_keepdim(D::Minus1)?.log()?)
 }

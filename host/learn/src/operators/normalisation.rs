@@ -20,24 +20,26 @@ impl Call<'_> {
         let restored = move |rows: Tensor| rows.reshape(&turned)?.transpose(axis, D::Minus1)?.contiguous();
 
         let rows = as_rows(&self.inputs[0])?;
-        let count = rows.dim(0)? as f64;
-        let [sums] = sum_rows!(backend, [value = &rows] => [value])?;
-        let means = (sums / count)?;
+        let count = rows.dim(0)? as f32;
+        let [means] = sum_rows!(backend, [value = &rows] => [value * count.recip()])?;
         let [squares] = sum_rows!(backend, [value = &rows, mean = &means] => [(value - mean) * (value - mean)])?;
-        let inverses = squares.affine(count.recip(), EPSILON.into())?.sqrt()?.recip()?;
-        let factors = (&scales * &inverses)?;
-        let offsets = (shifts - (&means * &factors)?)?;
+        let [deviations, factors, offsets, unbiased] = fuse!(backend, [square = &squares, mean = &means, scale = &scales, shift = &shifts] => {
+            let deviation = (square / count + EPSILON).sqrt();
+            let factor = scale / deviation;
+            [deviation, factor, shift - mean * factor, square / (count - 1.0).max(1.0)]
+        })?;
         let [results] = fuse!(backend, [value = &rows, factor = &factors, offset = &offsets] => {
             [(value * factor + offset).clamp(low, high)]
         })?;
-        let moments = Some([means.clone(), (squares / (count - 1.0).max(1.0))?]);
+        let moments = Some([means.clone(), unbiased]);
         let done = Done::new(restored(results)?, move |slopes| {
             let slopes = as_rows(slopes)?;
             let [in_shifts, along] =
                 sum_rows!(backend, [slope = &slopes, value = &rows, mean = &means] => [slope, slope * (value - mean)])?;
-            let in_scales = (along * &inverses)?;
-            let leans = ((&in_scales * &inverses)? / count)?;
-            let levels = ((&in_shifts / count)? - (&leans * &means)?)?;
+            let [in_scales, leans, levels] = fuse!(backend, [along = &along, in_shift = &in_shifts, mean = &means, deviation = &deviations] => {
+                let lean = along / (deviation * deviation * count);
+                [along / deviation, lean, in_shift / count - lean * mean]
+            })?;
             let [in_rows] = fuse!(backend, [slope = &slopes, value = &rows, factor = &factors, lean = &leans, level = &levels] => {
                 [(slope - value * lean - level) * factor]
             })?;

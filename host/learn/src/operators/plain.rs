@@ -1,9 +1,10 @@
 //! The operators that candle's own serve well.
 
 use candle_core::{Result, Tensor};
-use weightspill_model::graph::{Arithmetic, Op};
+use weightspill_model::graph::Op;
 
 use super::{Call, log_softmax, sigmoid};
+use crate::backend::arithmetic;
 
 impl Call<'_> {
     /// Axes move up by one for the batch.
@@ -17,10 +18,7 @@ impl Call<'_> {
         };
         match &node.op {
             Op::Mean(axes) => axes.iter().try_fold(first.clone(), |tensor, axis| tensor.mean_keepdim(axis + 1)),
-            Op::Arithmetic(Arithmetic::Add) => aligned(0)?.broadcast_add(&aligned(1)?),
-            Op::Arithmetic(Arithmetic::Subtract) => aligned(0)?.broadcast_sub(&aligned(1)?),
-            Op::Arithmetic(Arithmetic::Multiply) => aligned(0)?.broadcast_mul(&aligned(1)?),
-            Op::Arithmetic(Arithmetic::Divide) => aligned(0)?.broadcast_div(&aligned(1)?),
+            &Op::Arithmetic(kind) => arithmetic(&aligned(0)?, kind, &aligned(1)?),
             Op::BatchNorm => first.broadcast_mul(&aligned(1)?)?.broadcast_add(&aligned(2)?),
             Op::Pad(zeros) => (1..)
                 .zip(zeros)

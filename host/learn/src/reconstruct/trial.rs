@@ -95,14 +95,14 @@ impl Trial {
             in_candidates = (in_candidates + backend.multiply(&beyond, &directions.t()?)?)?;
         }
         let in_multipliers = (&in_slopes * margins)?.sum_keepdim(1)?;
-        let in_rivals = (in_slopes.broadcast_sub(&(&in_slopes * &mix)?.sum_keepdim(1)?)? * mix)?.neg()?;
+        let in_rivals = || (in_slopes.broadcast_sub(&(&in_slopes * &mix)?.sum_keepdim(1)?)? * &mix)?.neg();
+        let gradients =
+            [in_candidates, in_multipliers].into_iter().chain((problem.outputs > 1).then(in_rivals).transpose()?);
         let rates = [rate * problem.length / (problem.width() as f32).sqrt(), RATES[0], RATES[1]];
-        for ((state, gradient), rate) in
-            self.states.iter_mut().zip([in_candidates, in_multipliers, in_rivals]).zip(rates)
-        {
+        for ((state, gradient), rate) in self.states.iter_mut().zip(gradients).zip(rates) {
             *state = Rule::ADAM.advance(backend, state, &gradient, rate * share, self.steps)?;
         }
-        self.states[1][0] = self.states[1][0].maximum(lambda_min)?;
+        [self.states[1][0]] = fuse!(backend, [own = &self.states[1][0]] => [own.clamp(lambda_min, f32::INFINITY)])?;
         self.steps += 1;
         Ok(())
     }

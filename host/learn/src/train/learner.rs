@@ -91,10 +91,11 @@ impl<'a> Learner<'a> {
 
     /// One step, from the gradient in each node.
     pub fn descend_along(&mut self, mut gradients: Vec<Option<Tensor>>, tape: Tape, rate: f32) -> Result<()> {
-        for ((_, running), (_, moments)) in self.running.iter_mut().zip(&tape.moments) {
-            for (running, own) in running.iter_mut().zip(moments) {
-                [*running] = fuse!(self.backend, [old = &*running, own = own] => [old + (own - old) * BATCH_SHARE])?;
-            }
+        for ((_, running), (_, [means, variances])) in self.running.iter_mut().zip(&tape.moments) {
+            *running = fuse!(self.backend, [mean = &running[0], variance = &running[1], own_mean = means, own_variance = variances] => {
+                [mean + (own_mean - mean) * BATCH_SHARE, variance + (own_variance - variance) * BATCH_SHARE]
+            })?
+            .into();
         }
         drop(tape);
         for ((node, state), size) in self.variables.iter_mut().zip(&self.sizes) {

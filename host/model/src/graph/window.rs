@@ -1,5 +1,5 @@
 /// How a convolution or a pool slides over an image. Pairs are height and then width.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Window {
     pub size: [usize; 2],
     pub stride: [usize; 2],
