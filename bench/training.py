@@ -103,7 +103,9 @@ def main() -> None:
         ("vgg-11", "sgd", 4),
         ("resnet-18", "sgd", 2),
     ]
-    print("| networks | ours, ms a step | PyTorch | ours over PyTorch | at most | our warm-up, s |\n" + "|---" * 6 + "|")
+    print(
+        "| networks | ours, ms a step | PyTorch | ours over PyTorch | at most | our warm-up, s |\n" + "|---" * 6 + "|"
+    )
     for architecture, optimiser, steps in (case for case in cases if case[0] in (arguments.only or case)):
         axes, epochs = [784] if architecture == "mlp" else [32, 32, 3], 1 if backend == "cpu" else 1200 // steps
         inputs, labels = random.standard_normal((steps * BATCH, *axes), np.float32), np.arange(steps * BATCH) % 10

@@ -6,6 +6,7 @@ and weights with their outputs last.
 
 import argparse
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -153,11 +154,12 @@ def vector(architecture: str, axes: list[int], outputs: int, rows: int, **stated
             model.parameters(), **shared
         )
     schedules = torch.optim.lr_scheduler
-    schedule = {
+    makers: dict[str, Callable[[], torch.optim.lr_scheduler.LRScheduler]] = {
         "constant": lambda: schedules.MultiStepLR(optimiser, []),
         "cosine": lambda: schedules.CosineAnnealingLR(optimiser, STEPS),
         "step": lambda: schedules.MultiStepLR(optimiser, [2]),
-    }[training["schedule"]]()
+    }
+    schedule = makers[training["schedule"]]()
     classes = torch.arange(rows) % max(outputs, 2)
     for _ in range(STEPS):
         own = model.train()(inputs.detach())
