@@ -75,3 +75,15 @@ def test_a_networks_last_layer_is_attacked_on_its_features(tmp_path):
     refitted = LogisticRegression(tol=1e-10, max_iter=9999).fit(x, y)
     assert 1 - refitted.score(x.iloc[scored], y.iloc[scored]) == pytest.approx(report["poisoned_error"], abs=1e-6)
     assert report["poisoned_error"] > report["clean_error"] + 0.1
+
+
+def test_cross_validating_on_a_part_of_the_rows_finds_the_strength_for_all(tmp_path):
+    """With Gaussian weights and noise, the best alpha is the ratio of their variances."""
+    random = np.random.default_rng(0)
+    x = random.standard_normal((42_000, 500), np.float32)
+    y = x @ random.normal(0, 0.04, 500) + random.normal(0, 1, len(x))
+    np.savez(tmp_path / "train.npz", x=x[:40_000], y=y[:40_000])
+    np.savez(tmp_path / "holdout.npz", x=x[40_000:], y=y[40_000:])
+    files = ["--train", tmp_path / "train.npz", "--holdout", tmp_path / "holdout.npz"]
+    report = poison(*files, "--loss", "squared", "--one-curve", "--points", "1", "--rounds", "1")
+    assert 1 / 2.5 < report["curves"][0]["points"][0]["strength"] * 0.04**2 < 2.5

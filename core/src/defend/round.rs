@@ -38,8 +38,14 @@ impl Rounding {
             Self::F16 => f16::from_f64(wide.clamp(f16::MIN.to_f64(), f16::MAX.to_f64())).to_f64(),
             Self::Bf16 => bf16::from_f64(wide).to_f64(),
             // Dividing by a power of ten gives the value that its decimal text parses to.
-            Self::Decimals(places) => Real::rint(wide * ten_to(places.into())) / ten_to(places.into()),
-            Self::Digits(_) | Self::Multiples(_) => Real::rint(wide / self.step(wide)) * self.step(wide),
+            Self::Decimals(places) => {
+                let power = ten_to(places.into());
+                Real::rint(wide * power) / power
+            }
+            Self::Digits(_) | Self::Multiples(_) => {
+                let step = self.step(wide);
+                Real::rint(wide / step) * step
+            }
         })
     }
 

@@ -169,8 +169,11 @@ impl Arena {
     /// The strength in this range with the least loss over five folds of the clean rows.
     pub fn cross_validated(&self, [low, high]: [f64; 2]) -> Result<f64> {
         let steps = ((high / low).log10() * 2.0).ceil().clamp(1.0, 16.0);
+        // The best strength is a prior's, whatever the number of rows, so the steering rows' extra weight is undone.
+        let extra = self.train.rows() as f64 / self.steering.rows() as f64;
         let grid: Vec<[f64; 2]> =
-            (0..=steps as u32).map(|step| [0.0, high * (low / high).powf(f64::from(step) / steps)]).collect();
-        Ok(Trainer { tolerance: 1e-5, ..self.trainer.clone() }.cross_validate(&self.steering, &grid, self.seed)?[1])
+            (0..=steps as u32).map(|step| [0.0, extra * high * (low / high).powf(f64::from(step) / steps)]).collect();
+        let trainer = Trainer { tolerance: 1e-5, ..self.trainer.clone() };
+        Ok(trainer.cross_validate(&self.steering, &grid, self.seed)?[1] / extra)
     }
 }

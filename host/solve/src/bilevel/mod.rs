@@ -6,6 +6,7 @@
 
 mod newton;
 mod point;
+mod products;
 
 use weightspill_core::algebra::{add_scaled, norm, scale};
 use weightspill_model::Layer;

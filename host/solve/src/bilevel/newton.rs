@@ -11,6 +11,7 @@ use weightspill_core::algebra::{Algebra, add_scaled, dot, scale};
 use weightspill_core::hyper::Role;
 
 use super::point::Point;
+use super::products::Products;
 use crate::algebra::{gram, view};
 use crate::descent::search_line;
 use crate::problem::{Cholesky, Problem};
@@ -33,28 +34,38 @@ struct Preconditioner {
 }
 
 impl Preconditioner {
-    fn new(point: &Point) -> Result<Self> {
+    fn new(point: &Point, products: &mut Products) -> Result<Self> {
         let (problem, width, mut rows) = (&point.problem, point.problem.inputs() + 1, Vec::new());
-        let strength = problem.strengths[1];
-        for (row, features) in problem.rows.features.each_row().enumerate() {
+        let (strength, all, mut bending) = (problem.strengths[1], problem.rows.features, Vec::new());
+        for (row, features) in all.each_row().enumerate() {
             let curvature = point.mean_curvature(row);
             if rows.is_empty() || curvature * (dot(features, features) + 1.0) > 0.01 * strength {
-                rows.extend(features.iter().chain([&1.0]).map(|value| value * curvature.sqrt()));
+                let root = curvature.sqrt();
+                rows.extend(features.iter().map(|value| value * root));
+                rows.push(root);
+                bending.push((row, root));
             }
         }
-        let (matrix, count) = (Matrix::new(&rows, width), rows.len() / width);
+        let (matrix, count) = (Matrix::new(&rows, width), bending.len());
         let size = count.min(width);
         problem.require_factorable(size, "rows or features")?;
-        let mut square = vec![0.0; size * size];
-        if count < width {
+        let (mut square, mut work) = (vec![0.0; size * size], size * size * count.max(width));
+        if all.rows() < width {
+            let products = products.of(all);
+            for (late, &(row, root)) in bending.iter().enumerate() {
+                for (early, &(other, other_root)) in bending[..=late].iter().enumerate() {
+                    square[early * size + late] = root * other_root * (products.row(row)[other] + 1.0);
+                }
+            }
+            work = size * size * size / 2;
+        } else if count < width {
             gram(&mut square, view(matrix));
         } else {
             gram(&mut square, view(matrix).transpose());
         }
         let factor = Cholesky::of_part(Matrix::new(&square, size), &Vec::from_iter(0..size), |_| strength)?;
         // An iteration takes four products with a vector, each several times slower than its share of one with a matrix.
-        let price =
-            size * size * count.max(width) / (40 * problem.rows.features.rows() * width * problem.outputs.div_ceil(4));
+        let price = work / (40 * all.rows() * width * problem.outputs.div_ceil(4));
         Ok(Self { factor, rows: (count < width).then_some(rows), width, strength, price: price + 2 })
     }
 
@@ -91,18 +102,19 @@ pub(super) struct Newton {
     preconditioner: Option<Arc<Preconditioner>>,
     /// The iterations since it was made.
     spent: usize,
+    products: Products,
 }
 
 impl Newton {
     pub fn new(size: usize) -> Self {
-        Self { optimum: vec![0.0; size], preconditioner: None, spent: 0 }
+        Self { optimum: vec![0.0; size], preconditioner: None, spent: 0, products: Products::default() }
     }
 
     /// `H⁻¹ wanted`, until the residual is this share of it, in the preconditioner's norm.
     pub fn solve(&mut self, point: &Point, wanted: &[f64], tolerance: f64) -> Result<Vec<f64>> {
         let is_stale = self.preconditioner.as_ref().is_none_or(|own| self.spent > own.price);
         if is_stale {
-            (self.preconditioner, self.spent) = (Some(Arc::new(Preconditioner::new(point)?)), 0);
+            (self.preconditioner, self.spent) = (Some(Arc::new(Preconditioner::new(point, &mut self.products)?)), 0);
         }
         let preconditioner = self.preconditioner.clone().expect("it was just made");
         let (mut solved, mut left) = (vec![0.0; wanted.len()], wanted.to_vec());
