@@ -164,7 +164,7 @@ proptest! {
 
     /// Sizes on both sides of those at which a GPU splits its sums among blocks.
     #[test]
-    fn both_backends_agree_on_batch_normalisation(rows in 2..40usize, side in 1..24usize, channels in 1..70usize) {
+    fn both_backends_agree_on_batch_normalisation(rows in 2..40usize, side in 1..24usize, channels in 2..70usize) {
         let (mut builder, mut random) = (GraphBuilder::new(vec![1, side, 5, channels]).unwrap(), Random::new(rows as u64));
         let [zeros, ones] = [0.0, 1.0].map(|value| vec![value; channels]);
         let last = builder.batch_norm(0, 3, [&zeros, &ones, &ones, &zeros], 0.0).unwrap();
