@@ -164,7 +164,7 @@ proptest! {
 
     /// Sizes on both sides of those at which a GPU splits its sums among blocks.
     #[test]
-    fn both_backends_agree_on_batch_normalisation(rows in 2..40usize, side in 1..24usize, channels in 2..70usize) {
+    fn both_backends_agree_on_batch_normalisation(rows in 2..40usize, side in 1..24usize, channels in 1..70usize) {
         let (mut builder, mut random) = (GraphBuilder::new(vec![1, side, 5, channels]).unwrap(), Random::new(rows as u64));
         let [zeros, ones] = [0.0, 1.0].map(|value| vec![value; channels]);
         let last = builder.batch_norm(0, 3, [&zeros, &ones, &ones, &zeros], 0.0).unwrap();
@@ -176,7 +176,9 @@ proptest! {
             let [inputs, slopes] = [&inputs, &slopes].map(|values| backend.tensor(values.clone(), (rows, ())).unwrap());
             let tape = runner.record(&inputs, graph.output(), Wanted::Training).unwrap();
             let gradients = tape.pull_back(&slopes).unwrap().into_iter().flatten();
-            Vec::from_iter(gradients.chain([tape.results]).map(|own| widened(flat(&own).unwrap())))
+            // A single value has no range, so it is measured from zero.
+            let with_range = |own: Vec<f64>| if let [only] = own[..] { vec![only, 0.0] } else { own };
+            Vec::from_iter(gradients.chain([tape.results]).map(|own| with_range(widened(flat(&own).unwrap()))))
         });
         assert_eq!((ours.len(), theirs.len()), (3, 3));
         ours.iter().zip(&theirs).for_each(|(ours, theirs)| assert_outputs("the normalisation", ours, theirs, 1e-4));
